@@ -7,6 +7,8 @@ import typer
 
 from theory.errors import InputError
 
+from . import data, empirical, metrics, report, theory
+
 app = typer.Typer(
     help="How spurious correlation breaks out-of-distribution detection.",
     epilog="Example: spood empirical run --dataset colormnist --epochs 3",
@@ -15,6 +17,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(theory.app, name="theory")
+app.add_typer(empirical.app, name="empirical")
+app.add_typer(data.app, name="data")
+app.add_typer(metrics.app)
+app.add_typer(report.app)
 
 
 def main() -> None:
