@@ -1,0 +1,1 @@
+"""Timings of every feature beside a peer or a stated baseline: `python -m benchmarks`."""

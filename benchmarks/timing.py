@@ -1,0 +1,39 @@
+"""What a benchmark reports, and how it is timed."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table. A benchmark is a function of the device name that yields these."""
+
+    work: str
+    seconds: float
+    against: str = ""
+    against_seconds: float | None = None
+
+
+def timed(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:
+    """Median seconds of `work`, including what it queued on a GPU."""
+
+    def once() -> float:
+        started = time.perf_counter()
+        work()
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    if warm_up:
+        once()
+    return statistics.median(once() for _ in range(repeats))
+
+
+def command(*arguments: object, repeats: int = 1) -> float:
+    """Seconds for a whole `spood` command, imports included."""
+    line = [sys.executable, "-m", "spood", *map(str, arguments)]
+    return timed(lambda: subprocess.run(line, check=True, stdout=subprocess.DEVNULL), repeats, warm_up=False)
