@@ -1,0 +1,52 @@
+"""A network's reliance as tables with a row per class and a column per environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from empirical.report.content import Table
+from empirical.report.reliance import ALPHA, Group, Reliance, Shift
+
+_SHIFTS = f"A shift is measured from the mean over environments. All intervals hold together at {1 - ALPHA:.0%}, "
+_SHIFTS += "and * marks one that excludes zero. "
+NOTES = {
+    True: _SHIFTS + "The same images were shown in every environment, so the environment is the cause.",
+    False: _SHIFTS
+    + "Each environment has its own images, so whatever else differs between them counts as environment.",
+}
+
+
+def reliance_tables(reliance: Reliance) -> list[Table]:
+    classes = list(dict.fromkeys(group.label for group in reliance.groups))
+    envs = list(dict.fromkeys(group.env for group in reliance.groups))
+
+    def grid(name: str, title: str, entries: Sequence[Group | Shift], text: Callable[[Any], str]) -> list[Table]:
+        cells = {(entry.label, entry.env): text(entry) for entry in entries}
+        rows = [[label, *(cells.get((label, env), "-") for env in envs)] for label in classes]
+        return [Table(name, title, ["class", *envs], rows)] if entries else []
+
+    predicted = "Share predicted as each class, all true classes weighing the same, %: share, shift [interval]"
+    return [
+        *grid("accuracy", "Accuracy by class and environment, % [95% interval] (images)", reliance.groups, _accuracy),
+        *grid("prediction-shifts", predicted, reliance.predictions, _share),
+        *grid("logit-shifts", "Shift in each class's logit [interval]", reliance.logits, _logit),
+    ]
+
+
+def _accuracy(group: Group) -> str:
+    if group.accuracy is None or group.accuracy_ci is None:
+        return "no images"
+    low, high = group.accuracy_ci
+    return f"{100 * group.accuracy:.1f} [{100 * low:.1f}, {100 * high:.1f}] ({group.count})"
+
+
+def _share(shift: Shift) -> str:
+    return ("-" if shift.level is None else f"{100 * shift.level:.1f}") + f", {_shift(shift, 100, 1)}"
+
+
+def _logit(shift: Shift) -> str:
+    return _shift(shift, 1, 2)
+
+
+def _shift(shift: Shift, scale: int, digits: int) -> str:
+    value, low, high = (f"{scale * number:+z.{digits}f}" for number in (shift.shift, *shift.ci))
+    return f"{value} [{low}, {high}]" + ("*" if shift.clear else " ")
