@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,6 +32,23 @@ class Preprocessing:
     transform: str | None = None  # `module:function` from a PIL image to a tensor; replaces all of the above
 
 
+class Pixels(Protocol):
+    """An array, or rows of one on disk. Indexing by a slice or an index array gives a NumPy array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> np.ndarray: ...
+
+
 class Images(ABC):
     """Pictures that can be counted and fingerprinted without being decoded."""
 
@@ -43,7 +61,7 @@ class Images(ABC):
         """Changes whenever `pixels()` would, and does not depend on where the files lie."""
 
     @abstractmethod
-    def pixels(self) -> np.ndarray:
+    def pixels(self) -> Pixels:
         """Resized uint8 RGB, `n x height x width x 3`, perhaps memory-mapped. float32 after a user's transform."""
 
     @abstractmethod

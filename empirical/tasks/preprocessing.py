@@ -1,0 +1,119 @@
+"""A task's preprocessing as the user's settings change it, and its first step: from a picture to an array."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from empirical.fingerprint import fingerprint
+from empirical.names import load, source_digest
+from empirical.settings import Settings
+from empirical.tasks.sampling import generator
+from empirical.tasks.task import Preprocessing
+from theory.errors import InputError
+
+LARGEST_SIDE = 4096
+
+
+def check_told(settings: Settings) -> None:
+    """Refuse an audit that leaves anything about the network's input or output to a guess."""
+    needed = {"classes": "--classes (in the order of the logits)"}
+    if settings.transform is None:
+        needed |= {"input_size": "--input-size", "mean": "--mean", "std": "--std"}
+    if untold := [option for name, option in needed.items() if getattr(settings, name) is None]:
+        instead = "" if untold == [needed["classes"]] else " --transform can replace --input-size, --mean and --std."
+        raise InputError(f"An audit guesses nothing about the network. Give {', '.join(untold)}.{instead}")
+
+
+def override(own: Preprocessing, settings: Settings) -> Preprocessing:
+    size, resize = settings.input_size, settings.resize
+    if settings.transform is not None:
+        if any(value is not None for value in (size, resize, settings.mean, settings.std)):
+            raise InputError("--transform replaces --input-size, --resize, --mean and --std. Give it or them.")
+        return Preprocessing(resize=own.resize, transform=settings.transform)
+    if max(size or 0, resize or 0) > LARGEST_SIDE:
+        raise InputError(f"--input-size and --resize can be at most {LARGEST_SIDE}, not {max(size or 0, resize or 0)}.")
+    if resize is not None:
+        size = size or input_side(own)
+        if resize < size:
+            raise InputError(f"--resize must be at least the input size, {size}, not {resize}.")
+        own = replace(own, resize=resize, crop=size)
+    elif size is not None:
+        own = replace(own, resize=(size, size), crop=None)
+    mean, std = _channels("mean", settings.mean or own.mean), _channels("std", settings.std or own.std)
+    if not all(0 <= value <= 1 for value in mean) or not all(0 < value < math.inf for value in std):
+        raise InputError(f"Pixels run from 0 to 1, so mean must too and std must be positive; got {mean} and {std}.")
+    return replace(own, mean=mean, std=std)
+
+
+def input_side(preprocessing: Preprocessing) -> int:
+    return preprocessing.crop or _shape(preprocessing.resize)[0]
+
+
+def _channels(name: str, values: tuple[float, ...]) -> tuple[float, float, float]:
+    if len(values) not in (1, 3):
+        raise InputError(f"--{name} takes one number, or one each for red, green and blue, not {len(values)}.")
+    red, green, blue = map(float, values * (3 // len(values)))
+    return red, green, blue
+
+
+@dataclass(frozen=True)
+class Resizer:
+    """Turns a picture of any size into an array of one shape, channels last."""
+
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    stretches: bool  # to its shape, whatever the picture's aspect
+    apply: Callable[[Image.Image], np.ndarray]
+
+
+def resizer(preprocessing: Preprocessing) -> Resizer:
+    if preprocessing.transform is not None:
+        return _from_transform(preprocessing.transform)
+    shape, stretches = _shape(preprocessing.resize), not isinstance(preprocessing.resize, int)
+    apply = partial(_stretch, shape) if stretches else partial(_centre_square, shape[0])
+    return Resizer(fingerprint(preprocessing.resize), (*shape, 3), np.dtype(np.uint8), stretches, apply)
+
+
+def _shape(resize: tuple[int, int] | int) -> tuple[int, int]:
+    return (resize, resize) if isinstance(resize, int) else (resize[0], resize[1])
+
+
+def _stretch(shape: tuple[int, int], image: Image.Image) -> np.ndarray:
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
+
+
+def _centre_square(side: int, image: Image.Image) -> np.ndarray:
+    """torchvision's `Resize(side)` and `CenterCrop(side)`, without computing the part that is cut off."""
+
+    def span(length: int) -> tuple[float, float]:
+        resized = side * length // min(image.size)
+        start = round((resized - side) / 2)
+        return start * length / resized, (start + side) * length / resized
+
+    (left, right), (top, bottom) = map(span, image.size)
+    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, (left, top, right, bottom)))
+
+
+def _from_transform(entry: str) -> Resizer:
+    transform = load(entry)
+
+    def run(image: Image.Image) -> np.ndarray:
+        try:
+            result = np.asarray(transform(image), np.float32)
+        except Exception as error:
+            raise InputError(f"{entry} must turn a PIL image into a tensor, but: {error!r}") from error
+        if result.ndim != 3 or result.shape[0] > 4:
+            raise InputError(f"{entry} must give channels x height x width, not the shape {result.shape}.")
+        return result.transpose(1, 2, 0)
+
+    # What it makes of a probe joins its key, which so follows the modules and files that it draws on.
+    probe = Image.fromarray(generator("probe").randint(256, size=(512, 512, 3), dtype=np.uint8))
+    result = run(probe.copy())
+    if not all(np.array_equal(result, run(probe.copy())) for _ in range(12)):
+        raise InputError(f"{entry} gives different results for one image. Give the transform used for evaluation.")
+    return Resizer(fingerprint(source_digest(entry), result), result.shape, result.dtype, False, run)
