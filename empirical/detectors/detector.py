@@ -1,0 +1,141 @@
+"""The interface of a detector, and how one is built from its name."""
+
+import inspect
+import math
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from empirical import names
+from empirical.detectors.outputs import NO_HEAD, Outputs, joined
+from empirical.detectors.state import pack, unpack
+from empirical.detectors.subject import Subject
+from theory.errors import InputError
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A request to call `reduce` on every batch of a set. The answer is the list of what it returned."""
+
+    split: Literal["train", "val"]
+    reduce: Callable[[Outputs], Any]
+    gradient: bool = False  # whether `reduce` calls `Outputs.ascend`
+
+
+Passes = Generator[Pass, list[Any], Tensor | None]
+
+
+class Detector:
+    """Define `score`, and `fit` if there is something to learn. Options are the constructor's arguments.
+
+    `needs` lists what the detector cannot do without: "train", "val", "head" (it reads `features`), "taps" and
+    "gradient" (its `score` calls `Outputs.ascend`).
+    """
+
+    needs: tuple[str, ...] = ()
+    freezable = True  # false if it makes no sense on another network's features
+    unsaved: tuple[str, ...] = ()  # attributes that `state` leaves out
+
+    frozen = False
+    fitted = False
+
+    def score(self, out: Outputs) -> Tensor:
+        """One score for each image; higher means more in-distribution."""
+        raise NotImplementedError
+
+    def fit(self, train: Outputs) -> None:
+        """Learn from the logits, features, labels and environments of the whole training set."""
+
+    def passes(self, subject: Subject) -> Passes:
+        """Override this instead of `fit` to reduce maps batch by batch, to use validation data or to look twice.
+
+        Yield a `Pass` for each look at the data. Return the validation scores if they came about on the way.
+        """
+        if self._has("fit"):
+            self.fit(joined((yield Pass("train", Outputs.summary))))
+        return None
+
+    def network(self, subject: Subject) -> Subject:
+        """The network whose features and taps it reads."""
+        return subject.frozen if self.frozen else subject
+
+    def taps(self, subject: Subject) -> Sequence[str]:
+        """The layers whose maps it is shown."""
+        return subject.taps if "taps" in self.needs else ()
+
+    @property
+    def learns(self) -> bool:
+        return self._has("fit") or self._has("passes")
+
+    def ruled_out(self, subject: Subject, has_train: bool, has_val: bool, train_size: int | None = None) -> str | None:
+        """Why it cannot be fitted, if it cannot."""
+        if not has_train and ("train" in self.needs or self._has("fit")):
+            return "it is fitted on training images, and there are none"
+        if "head" in self.needs and subject.head is None:
+            return NO_HEAD
+        if "taps" in self.needs and not subject.taps:
+            return "it reads inner layers, and this model's are not known: name them as `taps`"
+        if "val" in self.needs and not has_val:
+            return "it is calibrated on validation images, and there are none"
+        if self.frozen and not subject.has_frozen:
+            return "it reads the frozen pretrained backbone, and this model did not start from one"
+        return None
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Its attributes as arrays. Raises `InputError` if one is neither tensors nor numbers."""
+        try:
+            return pack({name: value for name, value in vars(self).items() if name not in self.unsaved})
+        except InputError as error:
+            raise InputError(f"{type(self).__name__} cannot be saved: {error}.") from None
+
+    def load_state(self, state: Mapping[str, np.ndarray], device: torch.device | str = "cpu") -> Self:
+        """Restore what `state` gave, onto the model's device."""
+        vars(self).update(unpack(state, device))
+        return self
+
+    def _has(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Detector, method)
+
+
+def build(spec: str) -> Detector:
+    """The detector that a name such as `knn@k=10@frozen` or `file.py:Class` stands for."""
+    parsed = names.Spec.parse(spec)
+    cls = names.load(parsed.entry("detector", names.DETECTORS))
+    if not (inspect.isclass(cls) and issubclass(cls, Detector) and cls.score is not Detector.score):
+        raise InputError(f"{parsed.name} is no detector. Subclass empirical.detectors.Detector and define `score`.")
+    options = dict(parsed.options)
+    frozen = flag("frozen", options.pop("frozen", False))
+    signature = inspect.signature(cls)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        known = ", ".join([*signature.parameters, *["frozen"] * cls.freezable]) or "none"
+        raise InputError(f"Detector {spec!r}: {error}. Its options are: {known}.") from None
+    try:
+        detector: Detector = cls(**options)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Detector {spec!r}: {error}") from error
+    if frozen:
+        if not detector.freezable:
+            raise InputError(f"{parsed.name} depends on the classifier's own head, so it cannot be used with @frozen.")
+        detector.frozen = True
+    return detector
+
+
+def number(name: str, value: Any, *, zero: bool = False, whole: bool = False) -> Any:
+    """Check that an option is a positive number, or 0 if that is allowed."""
+    numeric = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    if not (numeric and (0 < value < math.inf or (zero and value == 0))):
+        kind = f"a positive {'whole ' * whole}number{' or 0' * zero}"
+        raise InputError(f"{name} must be {kind}, not {value!r}.")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)

@@ -1,0 +1,218 @@
+"""Fit and score many detectors at once. Each look at a set is one forward pass that all of them share."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from empirical.detectors.detector import Detector, Pass, build
+from empirical.detectors.outputs import Outputs
+from empirical.detectors.subject import Subject
+from theory.errors import InputError, listing
+
+Batches = Iterable[Sequence[Tensor] | Tensor]  # of (x, y) or (x, y, env); for scoring, x alone will do
+
+# Larger batches are split, which bounds the memory that taps take. On a CPU it also keeps maps in the cache.
+VALUES_AT_ONCE = {"cpu": 8 * 3 * 224 * 224, "cuda": 64 * 3 * 224 * 224}
+SET_NAMES = {"train": "training set", "val": "validation set", None: "set to score"}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One row for each image, in the order of the batches."""
+
+    logits: np.ndarray
+    features: np.ndarray  # no columns if the head is not known
+    scores: dict[str, np.ndarray]  # float64; higher means more in-distribution
+
+
+def fit(
+    detectors: Mapping[str, Detector], subject: Subject, train: Batches | None = None, val: Batches | None = None
+) -> Scored | None:
+    """Fit the detectors in place. If that took a pass over `val`, return its scores; otherwise it is left unread."""
+    _refuse_ruled_out(detectors, subject, train is not None, val is not None)
+    plans = {name: detector.passes(subject) for name, detector in detectors.items()}
+    waiting: dict[str, Pass] = {}
+    val_scores: dict[str, np.ndarray] = {}
+    scored = None
+
+    def resume(name: str, answer: Any) -> None:
+        detectors[name].fitted = False
+        try:
+            waiting[name] = plans[name].send(answer)
+        except StopIteration as finished:
+            detectors[name].fitted = True
+            if finished.value is not None:
+                val_scores[name] = _as_array(name, [finished.value])
+
+    with subject.running():
+        for name in detectors:
+            resume(name, None)
+        while waiting or (scored and len(val_scores) < len(detectors)):
+            split = "train" if any(request.split == "train" for request in waiting.values()) else "val"
+            requests = {name: waiting.pop(name) for name in list(waiting) if waiting[name].split == split}
+            jobs = {name: _Job(detectors[name], r.reduce, r.gradient) for name, r in requests.items()}
+            ready = [name for name in detectors if split == "val" and name not in jobs and name not in val_scores]
+            jobs |= {name: _scoring(name, detectors[name]) for name in ready}
+            batches = train if split == "train" else val
+            if batches is None:
+                raise InputError(f"{listing(requests)} cannot be fitted without a {SET_NAMES[split]}.")
+            answers, seen = _run(jobs, subject, batches, split)
+            val_scores |= {name: _as_array(name, answers[name]) for name in ready}
+            scored = seen or scored
+            for name in requests:
+                resume(name, answers.pop(name))
+    return scored and replace(scored, scores={name: val_scores[name] for name in detectors})
+
+
+def score(detectors: Mapping[str, Detector], subject: Subject, batches: Batches) -> Scored:
+    """The logits, the features and each fitted detector's scores."""
+    _refuse_ruled_out(detectors, subject, True, True)
+    if unfitted := [name for name, detector in detectors.items() if detector.learns and not detector.fitted]:
+        raise InputError(f"Fit {listing(unfitted)} before scoring, or load a saved state.")
+    with subject.running():
+        answers, scored = _run({name: _scoring(name, d) for name, d in detectors.items()}, subject, batches, None)
+    assert scored is not None
+    return replace(scored, scores={name: _as_array(name, answers[name]) for name in detectors})
+
+
+class Scorer:
+    """One detector on one model. `options` are those of `Subject`.
+
+    >>> Scorer("energy", nn.Flatten()).score(torch.zeros(1, 2)).round(3)
+    array([0.693])
+    """
+
+    def __init__(self, detector: str | Detector, model: nn.Module, **options: Any) -> None:
+        self.name = detector if isinstance(detector, str) else type(detector).__name__
+        self.detector = build(detector) if isinstance(detector, str) else detector
+        self.subject = Subject(model, **options)
+
+    def fit(self, train: Batches | None = None, val: Batches | None = None) -> Self:
+        fit({self.name: self.detector}, self.subject, train, val)
+        return self
+
+    def score(self, images: Batches | Tensor) -> np.ndarray:
+        """Score one batch, or a loader's."""
+        return score({self.name: self.detector}, self.subject, images).scores[self.name]
+
+
+@dataclass(frozen=True)
+class _Job:
+    detector: Detector
+    reduce: Callable[[Outputs], Any]
+    gradient: bool
+
+
+def _run(
+    jobs: Mapping[str, _Job], subject: Subject, batches: Batches, split: str | None
+) -> tuple[dict[str, list[Any]], Scored | None]:
+    """One pass over a set. Nothing waits for the device between the first batch and the last."""
+    networks = {name: job.detector.network(subject) for name, job in jobs.items()}
+    taps: dict[Subject, list[str]] = {subject: []}
+    for name, job in jobs.items():
+        taps.setdefault(networks[name], []).extend(job.detector.taps(networks[name]))
+    differentiated = {network for name, job in jobs.items() if job.gradient for network in (subject, networks[name])}
+    answers: dict[str, list[Any]] = {name: [] for name in jobs}
+    logits, features, labels, checksums = [], [], [], []
+    with ExitStack() as stack:
+        for network in taps:
+            stack.enter_context(network.running())
+        for x, *columns in _chunks(batches, subject.device, labelled=split is not None):
+            outs = {network: network.forward(x, taps[network], network in differentiated) for network in taps}
+            main = outs[subject]
+            checksums.append(sum((out.penultimate.sum(1) for out in outs.values()), main.logits.sum(1)))
+            if split != "train":
+                logits.append(main.logits)
+                features.append(main.penultimate)
+            known: dict[str, Any] = {"logits": main.logits}
+            if columns:
+                labels.append(columns[0])
+                known |= {"y": columns[0].clamp(0, main.logits.shape[1] - 1), "env": columns[1]}
+                if len(labels) == 1:
+                    _check_labels(labels[0], main.logits.shape[1])
+            outs = {network: replace(out, **known) for network, out in outs.items()}
+            for name, job in jobs.items():
+                answers[name].append(_read_only(name, job.reduce, outs[networks[name]]))
+            classes = main.logits.shape[1]
+            del outs, main
+    if not checksums:
+        raise InputError(f"The {SET_NAMES[split]} gave no images. Give a list or a loader that can be read repeatedly.")
+    if broken := int((~torch.cat(checksums).isfinite()).sum()):
+        raise InputError(
+            f"The model gives NaN or infinite outputs for {broken} of the images in the {SET_NAMES[split]}. "
+            "Check the images and the weights."
+        )
+    if labels:
+        _check_labels(torch.cat(labels), classes)
+    return answers, Scored(torch.cat(logits).cpu().numpy(), torch.cat(features).cpu().numpy(), {}) if logits else None
+
+
+def _chunks(batches: Batches, device: torch.device, labelled: bool) -> Iterator[tuple[Tensor, ...]]:
+    """Yield (x,) or (x, y, env) in pieces of bounded size."""
+    for batch in [batches] if isinstance(batches, Tensor) else batches:
+        x, *rest = (batch,) if isinstance(batch, Tensor) else batch
+        if not isinstance(x, Tensor) or x.ndim < 2 or (labelled and not rest):
+            raise InputError("Each batch must be tensors (images, labels) or (images, labels, environments).")
+        if not len(x):
+            continue
+        columns = [x]
+        if labelled:
+            y = _indices("labels", rest[0], len(x), device)
+            columns += [y, _indices("environments", rest[1], len(x), device) if rest[1:] else torch.zeros_like(y)]
+        most = max(1, VALUES_AT_ONCE.get(device.type, VALUES_AT_ONCE["cpu"]) // x[0].numel())
+        yield from zip(*(column.tensor_split(-(-len(x) // most)) for column in columns), strict=True)
+
+
+def _indices(kind: str, values: Any, n: int, device: torch.device) -> Tensor:
+    if not isinstance(values, Tensor) or values.is_floating_point() or values.numel() != n:
+        raise InputError(f"The {kind} of a batch of {n} images must be a tensor of {n} integers.")
+    return values.reshape(n).to(device, torch.long)
+
+
+def _check_labels(y: Tensor, classes: int) -> None:
+    found = y.unique().tolist()
+    if found[0] < 0 or found[-1] >= classes:
+        raise InputError(
+            f"The labels include {listing(found, most=12)}, but the model has {classes} logits. "
+            f"Number the classes from 0 to {classes - 1}, in the order of the logits."
+        )
+
+
+def _read_only(name: str, reduce: Callable[[Outputs], Any], out: Outputs) -> Any:
+    shared = [out.x, out.logits, out.penultimate, *out.taps.values()]
+    versions = [tensor._version for tensor in shared]
+    answer = reduce(out)
+    if versions != [tensor._version for tensor in shared]:
+        raise InputError(f"Detector {name!r} wrote to outputs that all detectors share. Work on a clone.")
+    return answer
+
+
+def _scoring(name: str, detector: Detector) -> _Job:
+    return _Job(detector, partial(_batch_scores, name, detector), "gradient" in detector.needs)
+
+
+def _batch_scores(name: str, detector: Detector, out: Outputs) -> Tensor:
+    scores = detector.score(out)
+    if not isinstance(scores, Tensor | np.ndarray) or scores.shape != (len(out.logits),):
+        got = f"shape {tuple(scores.shape)}" if hasattr(scores, "shape") else type(scores).__name__
+        raise InputError(f"Detector {name!r} must return one score per image, shape ({len(out.logits)},), not {got}.")
+    return torch.as_tensor(scores).detach()
+
+
+def _as_array(name: str, parts: list[Tensor]) -> np.ndarray:
+    scores = torch.cat(parts).cpu().double().numpy()
+    if broken := np.isnan(scores).sum():
+        raise InputError(f"Detector {name!r} gave NaN for {broken} of {len(scores)} images. Scores must be numbers.")
+    return scores
+
+
+def _refuse_ruled_out(detectors: Mapping[str, Detector], subject: Subject, has_train: bool, has_val: bool) -> None:
+    for name, detector in detectors.items():
+        if reason := detector.ruled_out(subject, has_train, has_val):
+            raise InputError(f"Detector {name!r} cannot be used: {reason}.")
