@@ -34,6 +34,21 @@ DETECTORS = {
     "mahalanobis": "empirical.detectors.mahalanobis:Mahalanobis",
     "energy": "empirical.detectors.energy:Energy",
     "gram": "empirical.detectors.gram:Gram",
+    "knn": "empirical.detectors.knn:KNN",
+    "mahalanobis++": "empirical.detectors.mahalanobis_plus:MahalanobisPlus",
+    "sprod": "empirical.detectors.sprod:SPROD",
+    "vim": "empirical.detectors.borrowed:ViM",
+    "react": "empirical.detectors.borrowed:ReAct",
+    "ash": "empirical.detectors.borrowed:ASH",
+    "scale": "empirical.detectors.borrowed:SCALE",
+    "nnguide": "empirical.detectors.borrowed:NNGuide",
+    "dice": "empirical.detectors.borrowed:DICE",
+    "vra": "empirical.detectors.borrowed:VRA",
+    "lts": "empirical.detectors.borrowed:LTS",
+    "she": "empirical.detectors.borrowed:SHE",
+    "fdbd": "empirical.detectors.borrowed:fDBD",
+    "nci": "empirical.detectors.borrowed:NCI",
+    "gmm": "empirical.detectors.borrowed:GMM",
 }
 
 PAPER_DETECTORS = ("msp", "odin", "mahalanobis", "energy", "gram")

@@ -57,3 +57,15 @@ def closeness(features: Tensor, origin: Tensor, whitening: Tensor, means: Tensor
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """Between the rows of `a` and of `b`; never negative."""
     return torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add(a.square().sum(1, keepdim=True)).clamp(min=0)
+
+
+def unit(features: Tensor) -> Tensor:
+    """Rows scaled to length 1, in float64. A row of zeros stays as it is."""
+    return torch.nn.functional.normalize(features.double(), eps=1e-300)
+
+
+def group_means(z: Tensor, groups: Tensor) -> Tensor:
+    """The mean row of each group that occurs, in the order of the groups."""
+    present, index = groups.unique(return_inverse=True)
+    member = membership(index, len(present))
+    return member.T @ z / member.sum(0)[:, None]

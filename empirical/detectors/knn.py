@@ -1,0 +1,43 @@
+"""Deep nearest neighbours (Sun, Ming, Zhu and Li, 2022)."""
+
+import torch
+from torch import Tensor
+
+from empirical.detectors.detector import Detector, number
+from empirical.detectors.gaussians import squared_distances, unit
+from empirical.detectors.outputs import Outputs
+from empirical.detectors.subject import Subject
+from theory.errors import InputError
+
+BANK_ROWS = 8192  # training features compared at a time
+
+
+class KNN(Detector):
+    """Minus the distance from the normalised feature to the k-th nearest one in the training set."""
+
+    needs = ("train", "head")
+
+    def __init__(self, k: int = 50) -> None:
+        self.k = number("k", k, whole=True)
+
+    def ruled_out(self, subject: Subject, has_train: bool, has_val: bool, train_size: int | None = None) -> str | None:
+        return super().ruled_out(subject, has_train, has_val) or too_few(self.k, train_size)
+
+    def fit(self, train: Outputs) -> None:
+        if reason := too_few(self.k, len(train.features)):
+            raise InputError(f"knn cannot be fitted: {reason}.")
+        self.bank = train.features
+
+    def score(self, out: Outputs) -> Tensor:
+        z = unit(out.features)
+        nearest = z[:, :0]
+        for part in self.bank.split(BANK_ROWS):
+            candidates = torch.cat([nearest, squared_distances(z, unit(part))], 1)
+            nearest = candidates.topk(min(self.k, candidates.shape[1]), largest=False, sorted=False).values
+        return -nearest.amax(1).sqrt()
+
+
+def too_few(k: int, train_size: int | None) -> str | None:
+    if train_size is not None and train_size < k:
+        return f"k is {k}, but there are only {train_size} training images; lower it with @k=..."
+    return None
