@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from empirical.report.content import Table
+from empirical.report.content import MISSING, Number, Table
 from empirical.report.reliance import ALPHA, Group, Reliance, Shift
 
-_SHIFTS = f"A shift is measured from the mean over environments. All intervals hold together at {1 - ALPHA:.0%}, "
-_SHIFTS += "and * marks one that excludes zero. "
+_SHIFTS = (
+    f"A shift is measured from the mean over environments. All intervals hold together at {1 - ALPHA:.0%}, "
+    "and * marks one that excludes zero. "
+)
 NOTES = {
     True: _SHIFTS + "The same images were shown in every environment, so the environment is the cause.",
-    False: _SHIFTS
-    + "Each environment has its own images, so whatever else differs between them counts as environment.",
+    False: _SHIFTS + "Each environment has its own images, so whatever else differs between them counts too.",
 }
 
 
@@ -19,9 +20,9 @@ def reliance_tables(reliance: Reliance) -> list[Table]:
     classes = list(dict.fromkeys(group.label for group in reliance.groups))
     envs = list(dict.fromkeys(group.env for group in reliance.groups))
 
-    def grid(name: str, title: str, entries: Sequence[Group | Shift], text: Callable[[Any], str]) -> list[Table]:
-        cells = {(entry.label, entry.env): text(entry) for entry in entries}
-        rows = [[label, *(cells.get((label, env), "-") for env in envs)] for label in classes]
+    def grid(name: str, title: str, entries: Sequence[Group | Shift], show: Callable[[Any], Number]) -> list[Table]:
+        cells = {(entry.label, entry.env): show(entry) for entry in entries}
+        rows = [[label, *(cells.get((label, env), MISSING) for env in envs)] for label in classes]
         return [Table(name, title, ["class", *envs], rows)] if entries else []
 
     predicted = "Share predicted as each class, all true classes weighing the same, %: share, shift [interval]"
@@ -32,21 +33,27 @@ def reliance_tables(reliance: Reliance) -> list[Table]:
     ]
 
 
-def _accuracy(group: Group) -> str:
+def _accuracy(group: Group) -> Number:
     if group.accuracy is None or group.accuracy_ci is None:
-        return "no images"
+        return Number("no images", {"images": 0})
     low, high = group.accuracy_ci
-    return f"{100 * group.accuracy:.1f} [{100 * low:.1f}, {100 * high:.1f}] ({group.count})"
+    text = f"{100 * group.accuracy:.1f} [{100 * low:.1f}, {100 * high:.1f}] ({group.count})"
+    return Number(
+        text, {"accuracy": group.accuracy, "low": low, "high": high, "images": group.count}, 1 - group.accuracy
+    )
 
 
-def _share(shift: Shift) -> str:
-    return ("-" if shift.level is None else f"{100 * shift.level:.1f}") + f", {_shift(shift, 100, 1)}"
+def _share(shift: Shift) -> Number:
+    number = _shift(shift, 100, 1)
+    text = number.text if shift.level is None else f"{100 * shift.level:.1f}, {number}"
+    return Number(text, {"share": shift.level, **number.parts}, 2 * abs(shift.shift) * shift.clear)
 
 
-def _logit(shift: Shift) -> str:
+def _logit(shift: Shift) -> Number:
     return _shift(shift, 1, 2)
 
 
-def _shift(shift: Shift, scale: int, digits: int) -> str:
-    value, low, high = (f"{scale * number:+z.{digits}f}" for number in (shift.shift, *shift.ci))
-    return f"{value} [{low}, {high}]" + ("*" if shift.clear else " ")
+def _shift(shift: Shift, scale: int, digits: int) -> Number:
+    parts = dict(zip(("shift", "low", "high"), (shift.shift, *shift.ci), strict=True))
+    value, low, high = (f"{scale * part:+z.{digits}f}" for part in parts.values())
+    return Number(f"{value} [{low}, {high}]" + "*" * shift.clear, {**parts})

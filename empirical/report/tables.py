@@ -1,5 +1,6 @@
 """Which runs may be averaged, and their mean and spread over seeds. Imports neither pandas nor matplotlib."""
 
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -7,11 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from empirical.fingerprint import fingerprint
 from empirical.runs.folder import Result, Run
 
 AUDIT = "audit"  # stands in for the objective of a network that was trained elsewhere
+CONTROL_TOLERANCE = 0.1
 NOT_RECIPE = {"dataset", "r", "seed", "objective", "protocol", "half", "variant", "data_dir", "device", "detectors"}
 NOT_RECIPE |= {"spurious_ood", "nonspurious_ood", "weights", "transform"}  # the last two may be private paths
+
+_PATH = re.compile(r"(?<!\S)(~|\.\.?|[A-Za-z]:)?[/\\]\S[^@]*|(?<==)[^@]*[/\\][^@]*")  # rooted, or an option's value
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -60,6 +65,11 @@ class Rates:
     def control_auroc(self) -> Spread:
         return self.spread("control_auroc")
 
+    @property
+    def confounded(self) -> bool:
+        """Does the detector tell ID images from themselves once they are resized as this set was?"""
+        return abs(self.control_auroc.mean - 0.5) > CONTROL_TOLERANCE
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -69,6 +79,14 @@ class Cell:
     objective: str
     runs: list[Run]  # one per seed
     rates: dict[tuple[str, str], Rates]  # by detector and OOD set, as the study names them
+
+    @property
+    def label(self) -> str:
+        return self.objective + ("" if self.r is None else f", r = {self.r:g}")
+
+    @property
+    def detectors(self) -> list[str]:
+        return list(dict.fromkeys(detector for detector, _ in self.rates))
 
     @property
     def accuracy(self) -> Spread:
@@ -107,6 +125,14 @@ class Study:
     def objectives(self) -> list[str]:
         return list(dict.fromkeys(cell.objective for cell in self.cells))
 
+    @cached_property
+    def focus(self) -> Cell:
+        """The cell to look at closely: the first objective at its highest r."""
+        return self.cells_of(self.objectives[0])[-1]
+
+    def cells_of(self, objective: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.objective == objective]
+
     def sets_of(self, ood_type: str) -> list[str]:
         return [name for name, kind in self.ood_sets.items() if kind == ood_type]
 
@@ -114,7 +140,7 @@ class Study:
 def compare(runs: Sequence[Run]) -> list[Study]:
     """Sort runs into studies, and each study into cells. Nothing is averaged except over a cell's seeds.
 
-    Where one name stands for two detectors or two OOD sets, each gets a piece of its fingerprint added. A seed that
+    Where one name stands for two detectors or two OOD sets, each gets a short fingerprint added. A seed that
     is present twice counts once.
     """
     groups = [part for group in grouped(runs, _setting).values() for part in _by_test_set(group)]
@@ -130,6 +156,15 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def objective_of(run: Run) -> str:
     return AUDIT if run.record["audit"] else run.record["settings"]["objective"]
+
+
+def without_paths(text: str) -> str:
+    """A component's name, or a message, less the files and folders in it.
+
+    >>> without_paths("/home/a b/mine.py:Mine@k=3@bank=~/x/bank.npy")
+    'Mine@k=3@bank=...'
+    """
+    return _PATH.sub("...", text.rpartition(".py:")[2])
 
 
 def seed_of(run: Run) -> int:
@@ -161,7 +196,9 @@ def _by_test_set(runs: list[Run]) -> list[list[Run]]:
 
 
 def _study(title: str, runs: list[Run]) -> Study:
-    detectors = _names((name, fitted["source"]) for run in runs for name, fitted in run.evaluation["detectors"].items())
+    fitted = (item for run in runs for item in run.evaluation["detectors"].items())
+    detectors = _names((name, each["source"]) for name, each in fitted)
+    objectives = _names((objective_of(run), "") for run in runs)
     sets = _names((name, ood["set"]) for run in runs for name, ood in run.evaluation["ood"].items())
     types, cells = {}, []
     for (objective, r), members in grouped(runs, lambda run: (objective_of(run), run.record["data"]["r"])).items():
@@ -173,16 +210,17 @@ def _study(title: str, runs: list[Run]) -> Study:
                 types[ood_set] = result["ood_type"]
                 rates[detector, ood_set].runs.setdefault(seed_of(run), run)
                 rates[detector, ood_set].results.setdefault(seed_of(run), result)
-        cells.append(Cell(r, objective, [same[0] for same in grouped(members, seed_of).values()], dict(rates)))
+        distinct = [same[0] for same in grouped(members, seed_of).values()]
+        cells.append(Cell(r, objectives[objective, ""], distinct, dict(rates)))
     cells.sort(key=lambda cell: (cell.objective != "erm", cell.objective, cell.r or 0))
     return Study(title, cells, dict(sorted(types.items(), key=lambda item: item[1] != "spurious")))
 
 
 def _names(things: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
     """Name each (name, fingerprint) so that different things differ."""
-    distinct = dict.fromkeys(things)
-    uses = Counter(name for name, _ in distinct)
-    return {(name, mark): name if uses[name] == 1 else f"{name} [{mark[:6]}]" for name, mark in distinct}
+    names = {thing: without_paths(thing[0]) for thing in things}
+    uses = Counter(names.values())
+    return {thing: name if uses[name] == 1 else f"{name} [{fingerprint(thing)[:4]}]" for thing, name in names.items()}
 
 
 def _titles(runs: list[Run]) -> list[str]:
@@ -192,7 +230,8 @@ def _titles(runs: list[Run]) -> list[str]:
         settings = [runs[index].record["settings"] for index in indices]
         differing = [key for key in settings[0] if len({str(each.get(key)) for each in settings}) > 1]
         for index, each in zip(indices, settings, strict=True):
-            titles[index] += "".join(f", {key} {each.get(key)}" for key in differing if key not in NOT_RECIPE)
+            shown = (f", {key} {without_paths(str(each.get(key)))}" for key in differing if key not in NOT_RECIPE)
+            titles[index] += "".join(shown)
     for indices in grouped(range(len(runs)), titles.__getitem__).values():
         for number, index in enumerate(indices if len(indices) > 1 else [], start=1):
             titles[index] += f" ({number})"

@@ -1,0 +1,170 @@
+"""The questions that a researcher asks first, answered from one study's runs and no more firmly than they allow."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from empirical.report.content import count
+from empirical.report.difference import Difference, Measured
+from empirical.report.reliance import Reliance
+from empirical.report.tables import Cell, Study, seed_of
+from theory.errors import listing
+
+UNSURE = "Cannot tell"
+ONE_SEED = "With one seed, the interval covers the test images but not the luck of training."
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    headline: str
+    detail: str
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def sure(self) -> bool:
+        return self.headline != UNSURE
+
+
+def answers(study: Study, reliance: Reliance) -> list[Answer]:
+    """`reliance` is that of the first run of the study's focus."""
+    if not study.ood_sets:
+        return [_relies(study, reliance)]
+    ood = [_how_much_worse(study), _grows_with_r(study), _which_detector(study)]
+    return (
+        [_relies(study, reliance), ood[0], ood[2]]
+        if study.runs[0].record["audit"]
+        else [*ood, _relies(study, reliance)]
+    )
+
+
+def reference_detector(cell: Cell) -> str:
+    """Energy, as in the paper's headline tables, if it was run."""
+    return "energy" if "energy" in cell.detectors else next(iter(cell.detectors), "")
+
+
+def _how_much_worse(study: Study) -> Answer:
+    question, cell = "How much worse is spurious OOD than ordinary OOD?", study.focus
+    detector = reference_detector(cell)
+    spurious, ordinary = (_sets(study, cell, detector, kind) for kind in ("spurious", "nonspurious"))
+    if not (spurious and ordinary):
+        return Answer(question, UNSURE, f"No {'non-spurious' if spurious else 'spurious'} OOD set was scored.")
+    first, second = _measured(cell, detector, spurious), _measured(cell, detector, ordinary)
+    if not (gap := first.minus(second).get("fpr95")):
+        return Answer(question, UNSURE, "No run was scored on all the OOD sets.")
+    headline = f"{100 * abs(gap.mean):.0f} points {'worse' if gap.mean > 0 else 'better'}" if gap.clear else UNSURE
+    detail = (
+        f"At a threshold that keeps 95% of ID images, {detector} accepts {first.fpr95:.1%} of spurious OOD and "
+        f"{second.fpr95:.1%} of non-spurious OOD ({_of(cell, gap)}). The gap is {_points(gap)}."
+    )
+    others = [name for name in cell.detectors if _sets(study, cell, name, "spurious") == spurious]
+    others = [name for name in others if _sets(study, cell, name, "nonspurious") == ordinary]
+    if len(others) > 1:
+        gaps = [100 * (_mean(cell, name, spurious) - _mean(cell, name, ordinary)) for name in others]
+        detail += f" Over {len(others)} detectors it runs from {min(gaps):+z.0f} to {max(gaps):+z.0f}."
+    return Answer(question, headline, detail, _caveats([cell], detector, spurious + ordinary, gap))
+
+
+def _grows_with_r(study: Study) -> Answer:
+    question, detector = "Does it grow with the correlation r?", reference_detector(study.focus)
+    sets = _sets(study, study.focus, detector, "spurious")
+    cells = [cell for cell in study.cells_of(study.focus.objective) if _sets(study, cell, detector, "spurious") == sets]
+    if not sets:
+        return Answer(question, UNSURE, "No spurious OOD set was scored.")
+    if len(cells) < 2:
+        return Answer(question, UNSURE, "These runs have one r. Give `spood empirical sweep` several, and some seeds.")
+    low, high = _measured(cells[0], detector, sets), _measured(cells[-1], detector, sets)
+    if not (low.by_seed and high.by_seed):
+        return Answer(question, UNSURE, "No run was scored on all the spurious sets.")
+    change = high.minus_unpaired(low)["fpr95"]
+    headline = f"{'Yes, by' if change.mean > 0 else 'No, it falls by'} {100 * abs(change.mean):.0f} points"
+    detail = (
+        f"With {detector}, FPR95 on spurious OOD goes from {low.fpr95:.1%} at r = {cells[0].r:g} to {high.fpr95:.1%} "
+        f"at r = {cells[-1].r:g}, a change of {_points(change)}."
+    )
+    if len(cells) > 2:
+        steps = np.diff([_mean(cell, detector, sets) for cell in cells])
+        at = int(np.argmax(steps * np.sign(change.mean)))
+        detail += (
+            f" The largest step that way, {100 * steps[at]:+z.0f}, is from {cells[at].r:g} to {cells[at + 1].r:g}."
+        )
+    caveats = _caveats([cells[0], cells[-1]], detector, sets, change)
+    if cells[0].runs[0].evaluation["test"] != cells[-1].runs[0].evaluation["test"]:
+        caveats.append("The ID test set changes with r too.")
+    return Answer(question, headline if change.clear and change.seeds > 1 else UNSURE, detail, caveats)
+
+
+def _which_detector(study: Study) -> Answer:
+    question, cell = "Which detector should I use?", study.focus
+    kind = "spurious" if _sets(study, cell, reference_detector(cell), "spurious") else "nonspurious"
+    sets = _sets(study, cell, reference_detector(cell), kind)
+    ranked = _ranked(cell, sets)
+    if len(ranked) < 2:
+        return Answer(question, UNSURE, "No two detectors were scored on the same sets. See `spood empirical score`.")
+    best, *rest = ranked
+    leader = _measured(cell, best, sets)
+    # The leader was picked from all, so any pair might have been the one tested.
+    pairs = len(ranked) * (len(ranked) - 1) // 2
+    behind = {name: gap["fpr95"] for name in rest if (gap := _measured(cell, name, sets).minus(leader, pairs))}
+    if not behind:
+        return Answer(question, UNSURE, "No two detectors were scored on the same runs.")
+    tied = [name for name, gap in behind.items() if gap.ci[0] <= 0]
+    runner_up, gap = next(iter(behind.items()))
+    headline = (
+        UNSURE if len(tied) == len(behind) else " or ".join([best, *tied]) if len(tied) < 3 else f"{best}, narrowly"
+    )
+    detail = (
+        f"{best} accepts the least {kind.replace('non', 'non-')} OOD, {leader.fpr95:.1%} ({_of(cell, gap)}). "
+        f"Next is {runner_up}, at {_points(gap)}."
+    )
+    if tied:
+        detail += f" Allowing for the number of detectors, its lead over {listing(tied)} is not clear."
+    if kind == "spurious" and (ordinary := _sets(study, cell, best, "nonspurious")):
+        detail += f" It accepts {_mean(cell, best, ordinary):.1%} of non-spurious OOD."
+    leaders = {other.r: _ranked(other, sets)[:1] for other in study.cells_of(cell.objective)}
+    if elsewhere := [f"{first[0]} at r = {r:g}" for r, first in leaders.items() if first and first != [best]]:
+        detail += f" Elsewhere the lowest is {listing(elsewhere, 3)}."
+    return Answer(question, headline, detail, _caveats([cell], best, _sets(study, cell, best, None), gap))
+
+
+def _relies(study: Study, reliance: Reliance) -> Answer:
+    headline = {True: "Yes", False: "No evidence", None: UNSURE}[reliance.relies]
+    which = f" ({study.focus.label}, seed {seed_of(study.focus.runs[0])})" if len(study.runs) > 1 else ""
+    return Answer("Does the network rely on the environment?", headline, reliance.verdict + which)
+
+
+def _sets(study: Study, cell: Cell, detector: str, kind: str | None) -> list[str]:
+    return [name for name, its in study.ood_sets.items() if kind in (its, None) and (detector, name) in cell.rates]
+
+
+def _measured(cell: Cell, detector: str, sets: list[str]) -> Measured:
+    return Measured.mean([Measured.of(cell.rates[detector, name]) for name in sets])
+
+
+def _mean(cell: Cell, detector: str, sets: list[str], metric: str = "fpr95") -> float:
+    return float(np.mean([cell.rates[detector, name].spread(metric).mean for name in sets]))
+
+
+def _ranked(cell: Cell, sets: list[str]) -> list[str]:
+    complete = [name for name in cell.detectors if sets and all((name, on) in cell.rates for on in sets)]
+    return sorted(complete, key=lambda name: (_mean(cell, name, sets), -_mean(cell, name, sets, "auroc")))
+
+
+def _caveats(cells: list[Cell], detector: str, sets: list[str], difference: Difference) -> list[str]:
+    controls = {
+        name: f"{name} (control AUROC {cell.rates[detector, name].control_auroc.mean:.0%})"
+        for cell in cells
+        for name in sets
+        if cell.rates[detector, name].confounded
+    }
+    resizing = f"Resizing, not content alone, drives {detector}'s result on {listing(controls.values())}."
+    return [resizing] * bool(controls) + [ONE_SEED] * (difference.seeds == 1)
+
+
+def _of(cell: Cell, difference: Difference) -> str:
+    return "the audited network" if cell.runs[0].record["audit"] else f"{cell.label}, {count(difference.seeds, 'seed')}"
+
+
+def _points(difference: Difference) -> str:
+    low, high = np.clip(difference.ci, -1, 1)
+    return f"{100 * difference.mean:+z.1f} points (95% interval {100 * low:+z.1f} to {100 * high:+z.1f})"

@@ -1,0 +1,117 @@
+"""Differences in FPR95 and AUROC, with intervals that allow for both the seeds and the test images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from scipy import special
+
+from empirical.report.tables import Rates, compare
+from empirical.runs.folder import Run
+from theory.bootstrap import bootstrap
+from theory.errors import InputError, choose
+
+RESAMPLES = 256  # only their variance is used, which needs fewer than a quantile would
+METRICS: tuple[Literal["fpr95"], Literal["auroc"]] = ("fpr95", "auroc")
+
+
+@dataclass(frozen=True)
+class Difference:
+    mean: float
+    ci: tuple[float, float]
+    seeds: int  # with one, the interval covers the images alone
+
+    @property
+    def clear(self) -> bool:
+        return self.ci[0] > 0 or self.ci[1] < 0
+
+    def __str__(self) -> str:
+        return f"{100 * self.mean:+z.1f} [{100 * self.ci[0]:+z.1f}, {100 * self.ci[1]:+z.1f}]"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Per seed, a `(1 + RESAMPLES) x METRICS` array: the metrics, then their values on resampled images.
+
+    Resamples depend on the images alone, so they line up between seeds, detectors and values of r.
+    """
+
+    by_seed: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, rates: Rates) -> Self:
+        by_seed = {}
+        for seed, run in rates.runs.items():
+            result = rates.results[seed]
+            sets = run.evaluation["test"], run.evaluation["ood"][result["ood_set"]]["set"]
+            inside, outside = map(run.outputs, sets)
+            resampled = bootstrap(
+                run.scores(result["detector"], sets[0]),
+                run.scores(result["detector"], sets[1]),
+                inside.weight,
+                outside.weight,
+                id_sources=inside.source,
+                ood_sources=outside.source,
+                resamples=RESAMPLES,
+            )
+            by_seed[seed] = np.column_stack([np.r_[result[name], getattr(resampled, name)] for name in METRICS])
+        return cls(by_seed)
+
+    @classmethod
+    def mean(cls, parts: Sequence[Self]) -> Self:
+        """The mean over OOD sets, for the seeds that have them all."""
+        seeds = [seed for seed in parts[0].by_seed if all(seed in part.by_seed for part in parts)]
+        return cls({seed: np.mean([part.by_seed[seed] for part in parts], axis=0) for seed in seeds})
+
+    @property
+    def fpr95(self) -> float:
+        return float(np.mean([values[0, 0] for values in self.by_seed.values()]))
+
+    def minus(self, other: Self, comparisons: int = 1) -> dict[str, Difference]:
+        """Paired over the seeds that both have; empty if there is none."""
+        shared = [values - other.by_seed[seed] for seed, values in self.by_seed.items() if seed in other.by_seed]
+        return _summed([np.array(shared)], comparisons) if shared else {}
+
+    def minus_unpaired(self, other: Self) -> dict[str, Difference]:
+        """For different networks, which have only the images in common."""
+        return _summed([np.array(list(self.by_seed.values())), -np.array(list(other.by_seed.values()))], 1)
+
+
+def paired_difference(runs: Sequence[Run], detector: str, baseline: str, ood_set: str) -> dict[str, Difference]:
+    """`detector` minus `baseline` in "fpr95" and "auroc", over runs that differ in their seed alone."""
+    cells = [cell for study in compare(runs) for cell in study.cells]
+    if len(cells) != 1:
+        raise InputError(f"These runs fall into {len(cells)} settings. Give runs that differ in their seed alone.")
+    rates = cells[0].rates
+    choose("OOD set", ood_set, dict.fromkeys(name for _, name in rates))
+    scored = [name for name, on in rates if on == ood_set]
+    first, second = (Measured.of(rates[choose("detector", name, scored), ood_set]) for name in (detector, baseline))
+    if not (difference := first.minus(second)):
+        raise InputError(f"No run has both {detector} and {baseline}. Add them with `spood empirical score`.")
+    return difference
+
+
+def _summed(terms: list[np.ndarray], comparisons: int) -> dict[str, Difference]:
+    """The sum of independent means over seeds, each term being `seeds x (1 + RESAMPLES) x METRICS`.
+
+    The variance over images adds to each term's variance over seeds. The interval is Student's, with Satterthwaite's
+    degrees of freedom: resampling a handful of seeds would make it far too narrow.
+    """
+    total = np.sum([term.mean(axis=0) for term in terms], axis=0)
+    variance, doubt = total[1:].var(axis=0, ddof=1), np.zeros(len(METRICS))
+    for term in terms:
+        if len(term) > 1:
+            between_seeds = term[:, 0].var(axis=0, ddof=1) / len(term)
+            variance, doubt = variance + between_seeds, doubt + between_seeds**2 / (len(term) - 1)
+    half = half_width(variance, doubt, 0.025 / comparisons)
+    return {
+        name: Difference(float(mean), (float(mean - reach), float(mean + reach)), min(map(len, terms)))
+        for name, mean, reach in zip(METRICS, total[0], half, strict=True)
+    }
+
+
+def half_width(variance: np.ndarray, doubt: np.ndarray, tail: float) -> np.ndarray:
+    """Of Student's interval. `doubt` sums each part of the variance, squared, over its degrees of freedom."""
+    freedom = np.divide(variance**2, doubt, out=np.full(variance.shape, 1e9), where=doubt > 0)
+    return np.sqrt(variance) * special.stdtrit(freedom, 1 - tail)

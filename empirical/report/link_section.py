@@ -1,0 +1,146 @@
+"""The link between one study's networks and the theory, in words and tables."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from empirical.report.content import MISSING, Number, Plot, Section, Table, count, percent_spread, plain
+from empirical.report.formats import write_plot, write_table
+from empirical.report.link import MODELS, Estimate
+from empirical.report.link_plot import link_plot
+from empirical.report.link_study import LinkedStudy, Network
+from empirical.report.tables import Spread, compare, grouped, seed_of
+from empirical.runs.folder import Run
+from theory.errors import InputError, listing
+
+
+def write_links(runs: Sequence[Run], out: Path) -> tuple[list[LinkedStudy], list[Path]]:
+    """Link every study, and write its tables and figure in `out`. Returns the studies and the figures' paths."""
+    studies, figures = [LinkedStudy(study) for study in compare(runs)], []
+    if not any(study.networks for study in studies):
+        reasons = (f"{each.run.path}: {each.reason}" for study in studies for _, each in study.outcomes)
+        raise InputError(f"No run can be linked. {listing(reasons, 3)}")
+    for number, study in enumerate(studies, start=1):
+        prefix = f"{number}-" * (len(studies) > 1)
+        for item in link_section(study).items:
+            if isinstance(item, Table):
+                write_table(item, out / f"{prefix}{item.name}")
+            elif isinstance(item, Plot):
+                figures.append(write_plot(item, out / f"{prefix}{item.name}")[0])
+    return studies, figures
+
+
+def link_section(linked: LinkedStudy) -> Section:
+    drawn = [link_plot(linked)] if linked.placed or linked.mechanisms else []
+    tables = [_estimates(linked), *([_levels(linked)] if linked.placed else [])] if linked.networks else []
+    return Section("Link to the theory", [*_findings(linked), *drawn, *tables, *_problems(linked)])
+
+
+def _findings(linked: LinkedStudy) -> list[str]:
+    found = []
+    if linked.mechanisms:
+        found.append(
+            "Theorem 1's mechanism is that an environment adds the same amount to the logit whatever the image "
+            f"shows. {_mechanism_words(linked)}"
+        )
+    elif linked.networks:
+        found.append("Theorem 1's mechanism is untested: that needs spurious OOD in environments of both classes.")
+    if linked.placed:
+        measured = [rates["measured"] for *_, rates in linked.placed]
+        errors = {model: f"{100 * error:.1f}" for model, error in linked.errors.items()}
+        found.append(
+            f"MSP's measured FPR95 on {linked.ood_set} is {_range(measured)}. The Gaussian model is off by "
+            f"{errors['gaussian_perp']} points (perp) and {errors['gaussian_iso']} (iso)"
+            + (f" on average, where the best constant is off by {errors['constant']}" if "constant" in errors else "")
+            + ". It is not a forecast: ID data cannot show how much an unseen object resembles a class."
+        )
+    return found
+
+
+def _mechanism_words(linked: LinkedStudy) -> str:
+    shifts = [mechanism for _, mechanism in linked.mechanisms]
+    if len(shifts) == 1:
+        (only,) = shifts
+        low, high = only.difference.ci
+        same = (
+            "The two cannot be told apart"
+            if low <= 0 <= high
+            else "It is larger on OOD"
+            if low > 0
+            else "It is smaller on OOD"
+        )
+        return f"Here it adds {only.id_shift} on ID images and {only.ood_shift} on spurious OOD. {same}."
+    words = f"Over {len(shifts)} networks"
+    if (slope := linked.agreement["slope"]) is not None:
+        words += f", the shift on spurious OOD is {slope:.2f} times that on ID images"
+    if (correlation := linked.agreement["correlation"]) is not None:
+        words += f", with correlation {correlation:.3f}"
+    differing = sum(not shift.difference.ci[0] <= 0 <= shift.difference.ci[1] for shift in shifts)
+    return f"{words}. The two differ by more than the 95% interval in {count(differing, 'network')}."
+
+
+def _problems(linked: LinkedStudy) -> list[str]:
+    notes = [
+        (f"{cell.label}, seed {seed_of(each.run)}", text)
+        for cell, each in linked.outcomes
+        for text in (each.link.warnings if each.link else [f"Not linked. {each.reason}"])
+    ]
+    return [
+        f"{text} ({listing((f'[{name}]' for name, _ in group), 3)})" if len(linked.outcomes) > 1 else text
+        for text, group in grouped(notes, lambda note: note[1]).items()
+    ]
+
+
+def _rows(linked: LinkedStudy, numbers: Callable[[list[Network]], list[Number]]) -> list[list[str | Number]]:
+    cells = grouped(linked.networks, lambda network: id(network.cell)).values()
+    return [[same[0].cell.objective, plain(same[0].cell.r), plain(len(same)), *numbers(same)] for same in cells]
+
+
+def _estimates(linked: LinkedStudy) -> Table:
+    def numbers(networks: list[Network]) -> list[Number]:
+        links = [network.link for network in networks]
+        return [
+            plain(links[0].beta_of_r, ".2f"),
+            _over_seeds(link.a_eff for link in links),
+            _over_seeds(link.beta_eff for link in links),
+            _over_seeds(link.reliance for link in links),
+            _over_seeds(link.mechanism and link.mechanism.id_shift for link in links),
+            _over_seeds(link.mechanism and link.mechanism.ood_shift for link in links),
+        ]
+
+    columns = ["β of r", "margin a", "effective β", "reliance B/A", "shift on ID", "shift on OOD"]
+    method = "swaps of the environment" if linked.networks[0].link.swaps else "group means"
+    note = (
+        f"From {method}. Mean ± standard deviation over seeds, or one seed's 95% interval. β of r is a convention. "
+        "Effective β is 0 by construction when training has no correlation, so only B/A is evidence of reliance."
+    )
+    title = "The networks in the Gaussian model's terms"
+    return Table("link-estimates", title, ["objective", "r", "seeds", *columns], _rows(linked, numbers), note)
+
+
+def _levels(linked: LinkedStudy) -> Table:
+    def numbers(networks: list[Network]) -> list[Number]:
+        rates = [n.placed.fpr95 for n in networks if n.placed and n.link.beta_eff]
+        return [
+            percent_spread(Spread.of(each[key] for each in rates) if rates else None) for key in ["measured", *MODELS]
+        ]
+
+    columns = ["objective", "r", "seeds", "measured", "perp", "iso", "U = 0", "U normal", "U uniform"]
+    note = (
+        "perp and iso are the Gaussian model at each network's a and β. The last three plug the fitted shifts in, "
+        "with U for what an unseen object adds to the logit; uniform between the classes is a heuristic."
+    )
+    return Table("link-fpr95", f"MSP's FPR95 on {linked.ood_set}, %", columns, _rows(linked, numbers), note)
+
+
+def _over_seeds(estimates: Iterable[Estimate | None]) -> Number:
+    known = [estimate for estimate in estimates if estimate]
+    if len(known) == 1:
+        return Number(str(known[0]), {"mean": known[0].value, "low": known[0].ci[0], "high": known[0].ci[1]})
+    if not known:
+        return MISSING
+    spread = Spread.of(estimate.value for estimate in known)
+    return Number(f"{spread.mean:z.2f} ± {spread.sd:.2f}", {"mean": spread.mean, "sd": spread.sd})
+
+
+def _range(rates: list[float]) -> str:
+    return f"{rates[0]:.1%}" if len(rates) == 1 else f"{min(rates):.1%} to {max(rates):.1%}"

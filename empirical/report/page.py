@@ -1,0 +1,114 @@
+"""Write the report: one self-contained page, with each table and figure beside it."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from empirical.progress import progress
+from empirical.report import results
+from empirical.report.answers import answers
+from empirical.report.closeup import closeup
+from empirical.report.content import Number, Plot, Section, Table, count
+from empirical.report.formats import as_csv, write_plot, write_table, write_text
+from empirical.report.groups import rejections, reliance_section
+from empirical.report.link_section import link_section
+from empirical.report.link_study import LinkedStudy
+from empirical.report.pictures import pictures
+from empirical.report.provenance import every_result, overview, provenance
+from empirical.report.reliance import reliance
+from empirical.report.tables import Study, compare
+from empirical.runs.folder import Run
+from theory.errors import choose
+
+MOST_STUDIES = 8  # shown in full; any others get a line of the overview, and their rows of results.csv
+MOST_ROWS = 1000  # of a table on the page; its files have all
+WRITTEN = ".report-files"  # lists what the last report wrote, so that the next leaves nothing stale
+
+
+def write_report(
+    runs: Sequence[Run], out: Path, *, baseline: str | None = None, private_pictures: bool = False
+) -> Path:
+    """Write `report.html`, `results.csv`, `tables/` and `figures/` in `out`, and return the page's path."""
+    studies = sorted(compare(runs), key=lambda study: -len(study.runs))
+    if baseline is not None:
+        choose("baseline", baseline, dict.fromkeys(name for study in studies for name in study.detectors))
+    files = _Files(out)
+    files.written.append(write_text(out / "results.csv", as_csv(every_result(studies))))
+    chapters = []
+    with progress("Writing the report", len(studies[:MOST_STUDIES])) as advance:
+        for number, study in enumerate(studies[:MOST_STUDIES], start=1):
+            chapters.append(_chapter(study, files, f"{number}-" * (len(studies) > 1), baseline, private_pictures))
+            advance(1)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["numeric"] = lambda cell: isinstance(cell, Number)
+    page = templates.get_template("page.html").render(
+        chapters=chapters,
+        overview=files.add(overview(studies), "") if len(studies) > 1 else None,
+        n_runs=count(sum(len(study.runs) for study in studies), "run"),
+        n_studies=len(studies),
+        most_rows=MOST_ROWS,
+    )
+    path = write_text(out / "report.html", page)
+    files.remove_stale()
+    return path
+
+
+def _chapter(study: Study, files: "_Files", prefix: str, baseline: str | None, private: bool) -> dict[str, Any]:
+    found = reliance(study.focus.runs[0])
+    sections: list[Section] = [
+        results.against_r(study),
+        reliance_section(study, found),
+        results.detectors(study, baseline),
+        results.objectives(study),
+        rejections(study),
+        closeup(study),
+        pictures(study, private),
+        link_section(LinkedStudy(study)),
+        provenance(study),
+    ]
+    return {
+        "title": study.title,
+        "runs": count(len(study.runs), "run"),
+        "answers": answers(study, found),
+        "confounded": sorted({on for cell in study.cells for (_, on), rates in cell.rates.items() if rates.confounded}),
+        "sections": {each.title: [files.add(item, prefix) for item in each.items] for each in sections if each.items},
+    }
+
+
+class _Files:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.written: list[Path] = []
+
+    def add(self, item: str | Table | Plot, prefix: str) -> dict[str, Any]:
+        """Write an item's files, and return what the page needs to show it."""
+        if isinstance(item, str):
+            return {"kind": "text", "item": item}
+        if isinstance(item, Table):
+            paths = write_table(item, self.out / "tables" / f"{prefix}{item.name}")
+            shown = {"kind": "table"}
+        else:
+            paths = write_plot(item, self.out / "figures" / f"{prefix}{item.name}")
+            shown = {"kind": "plot", "png": base64.b64encode(paths[0].read_bytes()).decode()}
+        self.written += paths
+        return {**shown, "item": item, "files": [self._name(path) for path in paths]}
+
+    def remove_stale(self) -> None:
+        record, names = self.out / WRITTEN, [self._name(path) for path in self.written]
+        stale = set(record.read_text().split()) - set(names) if record.exists() else set()
+        for path in (*self.out.glob("tables/*"), *self.out.glob("figures/*")):
+            if self._name(path) in stale:
+                path.unlink()
+        write_text(record, "\n".join(names))
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.out).as_posix()
