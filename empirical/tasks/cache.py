@@ -27,7 +27,7 @@ def folder() -> Path:
 
 
 def cached(key: str, write: Callable[[Path], None]) -> np.ndarray:
-    """The memory-mapped array for `key`. If nobody has made it yet, `write` saves it to the `.npy` path that it gets."""
+    """The memory-mapped array for `key`. If it is not there yet, `write` saves it to the `.npy` path that it gets."""
     path = folder() / f"v{FORMAT}" / key / "array.npy"
     if (array := _open(path)) is not None:
         return array

@@ -12,7 +12,7 @@ import numpy as np
 
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
-from empirical.tasks.draft import Draft, Part, check_r
+from empirical.tasks.draft import Defaults, Draft, Part
 from empirical.tasks.mnist import SIDE, TRAINING_DIGITS, digits
 from empirical.tasks.originals import Originals, drawn
 from empirical.tasks.reading import read_image
@@ -22,8 +22,9 @@ from empirical.tasks.task import UNKNOWN, Preprocessing
 from theory.errors import InputError, listing
 
 OPTIONS = ("r", "id_digits", "ood_digits")
+DEFAULT_R, R_RANGE = 0.45, (0, 0.5)
 OWN_OOD = ("unseen-digits", "unseen-colours", "photos", "noise")
-DEFAULT_OOD = {"spurious": OWN_OOD[:1], "nonspurious": OWN_OOD[1:]}
+DEFAULT_OOD: Defaults = {"spurious": OWN_OOD[:1], "nonspurious": OWN_OOD[1:]}
 
 # Two palettes; in each, the first class's colour comes first.
 ENVS = {"red": (255, 0, 0), "green": (0, 255, 0), "purple": (128, 0, 255), "pink": (255, 0, 128)}
@@ -33,7 +34,7 @@ PAPER_ID, PAPER_OOD = (0, 1), (5, 6, 7, 8, 9)
 NONSPURIOUS_SIZE, SWAPPED_OOD_DIGITS, RELEASED_OOD_SIDE = 2000, 500, 32
 
 
-def ood_sets(settings: Settings) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+def ood_sets(settings: Settings) -> tuple[tuple[str, ...], Defaults]:
     return OWN_OOD, DEFAULT_OOD
 
 
@@ -42,7 +43,7 @@ def needs(settings: Settings, ood: list[str]) -> list[Source]:
 
 
 def load(settings: Settings, audit: bool) -> Draft:
-    r = check_r(settings.r, 0.45, 0, 0.5, "ColorMNIST")
+    r = DEFAULT_R if settings.r is None else float(settings.r)
     id_digits, ood_digits = _choose_digits(settings)
     released, seed = settings.protocol == "released", settings.seed
 

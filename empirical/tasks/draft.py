@@ -9,7 +9,8 @@ import numpy as np
 from empirical.tasks.originals import Originals
 from empirical.tasks.sampling import VALIDATION_SHARE, alternate, groups, pick
 from empirical.tasks.task import UNKNOWN, Preprocessing
-from theory.errors import InputError
+
+Defaults = dict[str, tuple[str, ...]]  # the names of a task's OOD sets, by type
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,10 @@ class Part:
     def __getitem__(self, index: np.ndarray) -> Self:
         arrays = {name: value[index] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
+
+    def agreement(self) -> float:
+        """The share of images whose environment has their class's index."""
+        return float(np.sum(self.y == self.env) / max(len(self), 1))
 
     def by_source(self, mark: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Let `mark` choose among the sources, given the group of each, and spread its choice over their rows."""
@@ -75,12 +80,6 @@ class Draft:
     test: Part
     swaps: dict[str, Part] = field(default_factory=dict)
     own_ood: dict[str, Callable[[], Part]]  # the sets that only this task can make
-    default_ood: dict[str, tuple[str, ...]]  # by type
+    default_ood: Defaults
     held_out: tuple[str, ...] = ()  # own spurious sets that stay when the user names others
     ood_resize: int | None = None  # only where the released code treats OOD images differently
-
-
-def check_r(r: float | None, default: float, least: float, most: float, task: str) -> float:
-    if r is not None and not least <= r <= most:
-        raise InputError(f"r must lie between {least:g} and {most:g} for {task}, not {r:g}.")
-    return default if r is None else float(r)

@@ -21,6 +21,7 @@ from empirical.tasks.task import UNKNOWN, ImageSet, OODSet, Task
 from theory.errors import InputError, listing
 
 RELEASED_OOD_SIZE = 2000
+OTHER_SETS = " To use other OOD sets, name them with --spurious-ood and --nonspurious-ood."
 TASK_OPTIONS = ("r", "variant", "id_digits", "ood_digits", "holdout_class")  # each task lists those that it takes
 
 
@@ -33,11 +34,16 @@ def load_task(settings: Settings, *, audit: bool = False) -> Task:
     for option in TASK_OPTIONS:
         if option not in module.OPTIONS and getattr(settings, option) not in (None, ()):
             raise InputError(f"--{option.replace('_', '-')} does not apply to {settings.dataset}. Leave it out.")
+    if settings.r is not None and not module.R_RANGE[0] <= settings.r <= module.R_RANGE[1]:
+        least, most = module.R_RANGE
+        raise InputError(f"r must lie between {least} and {most} for {settings.dataset}, not {settings.r:g}.")
     if audit:
         check_told(settings)
     if settings.dataset in TASKS and (lines := missing_data(settings)):
-        raise InputError(" ".join(lines))
-    return _finish(_order_classes(module.load(settings, audit), settings.classes), settings)
+        for_ood = lines != missing_data(replace(settings, spurious_ood=(), nonspurious_ood=()))
+        raise InputError(" ".join(lines) + (OTHER_SETS if for_ood else ""))
+    draft = module.load(settings, audit)
+    return _finish(_order_classes(draft, settings.classes) if settings.dataset in TASKS else draft, settings)
 
 
 def missing_data(settings: Settings) -> list[str]:
@@ -54,7 +60,7 @@ def missing_data(settings: Settings) -> list[str]:
 
 
 def task_module(dataset: str) -> ModuleType:
-    """A task's file. It defines `OPTIONS`, `ood_sets`, `needs` and `load`."""
+    """A task's file. It defines `OPTIONS` (with `R_RANGE` if r is one), `ood_sets`, `needs` and `load`."""
     if dataset in TASKS:
         return importlib.import_module(TASKS[dataset].partition(":")[0])
     if not Path(dataset).expanduser().is_file():

@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from empirical.settings import Settings
 from empirical.tasks.cache import cached
-from empirical.tasks.draft import Draft, Part
+from empirical.tasks.draft import Defaults, Draft, Part
 from empirical.tasks.originals import drawn, from_files, stamp
 from empirical.tasks.reading import images_in
 from empirical.tasks.sources import STANDARD_OOD
@@ -26,7 +26,7 @@ class Request:
     folder: bool
 
 
-def requests(settings: Settings, own: Collection[str], defaults: Mapping[str, tuple[str, ...]]) -> list[Request]:
+def requests(settings: Settings, own: Collection[str], defaults: Defaults) -> list[Request]:
     """A bare word that names a set means that set. Anything else is a folder."""
     found = []
     for kind, named in ("spurious", settings.spurious_ood), ("nonspurious", settings.nonspurious_ood):
@@ -76,8 +76,7 @@ def _load(request: Request, draft: Draft, data_dir: str) -> Part:
         return _folder(Path(spec), draft.envs)
     if spec in draft.own_ood:
         return draft.own_ood[spec]()
-    place = STANDARD_OOD[spec].find(data_dir)
-    assert place
+    place = STANDARD_OOD[spec].locate(data_dir)
     if Path(spec).is_dir() and not place.resolve().is_relative_to(Path(spec).resolve()):
         warnings.warn(f"{spec} means the standard set in {place}. For the folder, write ./{spec}.", stacklevel=2)
     return _svhn(place / STANDARD_OOD[spec].marks[0]) if spec == "svhn" else _folder(place, ())

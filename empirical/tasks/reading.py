@@ -56,10 +56,12 @@ def _walk(folder: str, seen: set[Path]) -> Iterator[tuple[os.DirEntry[str], str]
             yield entry, "." + entry.name.rpartition(".")[2].lower()
 
 
-def read_image(path: str | Path) -> Image.Image:
+def read_image(path: str | Path, upright: bool = True) -> Image.Image:
     try:
         with Image.open(path, formats=FORMATS) as image:
-            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
+            if upright:
+                ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except Exception as error:  # Pillow's decoders raise many kinds
         if isinstance(error, MemoryError) or getattr(error, "filename", None):  # the machine's fault, not the content's

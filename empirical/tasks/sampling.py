@@ -8,7 +8,7 @@ VALIDATION_SHARE = 0.2
 
 
 def generator(*purpose: object) -> np.random.RandomState:
-    """A stream of its own for each purpose. `RandomState` is the generator that NumPy keeps the same across versions."""
+    """A stream of its own for each purpose. NumPy keeps `RandomState` the same across versions."""
     return np.random.RandomState(int(fingerprint(*purpose)[:8], 16))
 
 

@@ -4,6 +4,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from theory.errors import InputError
+
 RESEARCH = "non-commercial research only"
 
 
@@ -25,6 +27,11 @@ class Source:
         places = [top / self.folder / layout for layout in self.layouts]
         places += [top / layout for layout in self.layouts if layout != "."]
         return next((place for place in places if self.lies_in(place)), None)
+
+    def locate(self, data_dir: str | Path) -> Path:
+        if place := self.find(data_dir):
+            return place.absolute()
+        raise InputError(self.advice(data_dir))
 
     def lies_in(self, place: Path) -> bool:
         return all(any(place.glob(mark)) for mark in self.marks)

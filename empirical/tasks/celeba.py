@@ -1,0 +1,115 @@
+"""CelebA: is the hair grey? Most grey-haired people in it are men, and bald men are the spurious OOD set.
+
+r is the share of grey-haired training faces that are male, and of the others that are female.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from empirical.fingerprint import fingerprint
+from empirical.settings import Settings
+from empirical.tasks.cache import cached
+from empirical.tasks.draft import Defaults, Draft, Part
+from empirical.tasks.originals import from_files, stamp
+from empirical.tasks.sampling import pick, sample
+from empirical.tasks.sources import CELEBA, PAPER_NONSPURIOUS, Source
+from empirical.tasks.task import Augmentation, Preprocessing
+from theory.errors import InputError
+
+OPTIONS = ("r",)
+PAPER_R, R_RANGE = 0.8, (0.5, 1)  # the paper's 0.8 stands for the whole set, where the share is 0.829
+DEFAULT_OOD: Defaults = {"spurious": ("bald-men",), "nonspurious": PAPER_NONSPURIOUS}
+FACES, FACE_SIZE = 202_599, [218, 178]
+ATTRIBUTES = ["Gray_Hair", "Male", "Bald"]
+TEST_SHARE = 0.2
+# At this size, the centre crop is the 178 x 178 square in the middle of an aligned face.
+PREPROCESSING = Preprocessing(resize=(274, 224), crop=224, augmentation=Augmentation(aspect=(1, 4 / 3)))
+
+
+def ood_sets(settings: Settings) -> tuple[tuple[str, ...], Defaults]:
+    return ("bald-men",), DEFAULT_OOD
+
+
+def needs(settings: Settings, ood: list[str]) -> list[Source]:
+    return [CELEBA]
+
+
+def load(settings: Settings, audit: bool) -> Draft:
+    r, folder = PAPER_R if settings.r is None else float(settings.r), CELEBA.locate(settings.data_dir)
+    faces = _attributes(folder)
+    grey, male, bald = (np.array(faces[name]) for name in ATTRIBUTES)
+    images = folder / "img_align_celeba"
+    if (images / images.name).is_dir():
+        images /= images.name
+
+    def part(rows: np.ndarray, **labels: np.ndarray | int) -> Part:
+        if not len(rows):
+            raise InputError(f"The attributes in {folder} mark no grey-haired face or no bald man. Use the whole list.")
+        return Part.of(from_files([f"{images}/{name}" for name in faces["name"][rows]]), **labels)
+
+    rows = _mirror(grey, male, bald)
+    everyone = part(rows, y=grey[rows], env=male[rows])
+    tested = everyone.by_source(lambda group: pick(group, TEST_SHARE, "celeba"))
+    rest = everyone[~tested] if r == PAPER_R else _thin(everyone[~tested], r, settings.seed)
+    train, val = rest.hold_out(settings.seed)
+    height, width = np.median(everyone.originals.sizes, axis=0).astype(int)
+    return Draft(
+        name="celeba",
+        variant=f"CelebA ({len(everyone):,} faces of {width} × {height} px)",
+        as_in_paper=len(faces) == FACES and [height, width] == FACE_SIZE,
+        origin=fingerprint(everyone.originals.fingerprint, everyone.y, everyone.env),
+        classes=("non-grey", "grey"),
+        envs=("female", "male"),
+        favours=(0, 1),
+        r=r,
+        realised_r=train.agreement(),
+        preprocessing=PREPROCESSING,
+        train=train,
+        val=val,
+        test=everyone[tested],
+        own_ood={"bald-men": lambda: part(np.flatnonzero(bald & male & ~grey), env=1)},
+        default_ood=DEFAULT_OOD,
+    )
+
+
+def _mirror(grey: np.ndarray, male: np.ndarray, bald: np.ndarray) -> np.ndarray:
+    """Every grey-haired face, and for each a face of the other sex that is not grey. None is bald."""
+    chosen = []
+    for sex in False, True:
+        greys, others = np.flatnonzero(~bald & grey & (male == sex)), np.flatnonzero(~bald & ~grey & (male != sex))
+        chosen += [greys, others[sample(len(others), len(greys), "mirror", sex)]]
+    return np.sort(np.concatenate(chosen))
+
+
+def _thin(faces: Part, r: float, seed: int) -> Part:
+    """Drop faces from the two majority groups until each is a share r of its class."""
+    if r > faces.agreement() + 0.005:
+        raise InputError(f"r can be at most {faces.agreement():.2f} for CelebA, its share in the whole set, not {r:g}.")
+    kept = faces.y != faces.env
+    for y in range(2):
+        majority = np.flatnonzero((faces.y == y) & (faces.env == y))
+        wanted = round(np.sum((faces.y == y) & (faces.env != y)) * r / (1 - r)) if r < 1 else len(majority)
+        kept[majority[sample(len(majority), wanted, "thin", seed, y)]] = True
+    return faces[kept]
+
+
+def _attributes(folder: Path) -> np.ndarray:
+    """A record for each face, with its file name and the attributes that matter here."""
+    file = max(folder.glob(CELEBA.marks[0]))
+
+    def write(path: Path) -> None:
+        import pandas as pd
+
+        layout = {"index_col": "image_id"} if file.suffix == ".csv" else {"sep": r"\s+", "skiprows": 1}
+        try:
+            table = pd.read_csv(file, **layout)[ATTRIBUTES].sort_index()
+            if not table.isin([1, -1]).all(axis=None) or not table.index.is_unique:
+                raise ValueError("each face must appear once, with values of 1 or -1")
+        except (KeyError, ValueError) as error:
+            reason = " ".join(str(error).split())
+            raise InputError(f"{file} is not CelebA's list of attributes ({reason}). Fetch it again.") from error
+        columns = [table.index.to_numpy(str), *(table[name].to_numpy() == 1 for name in ATTRIBUTES)]
+        np.save(path, np.rec.fromarrays(columns, names=["name", *ATTRIBUTES]))
+
+    return cached(f"celeba-{stamp([str(file)])}", write)

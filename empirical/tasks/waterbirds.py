@@ -1,0 +1,109 @@
+"""Waterbirds: landbirds and waterbirds pasted onto land and water.
+
+r is the share of each class's training images that show its own habitat. The test set has both habitats equally.
+"""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from empirical.fingerprint import fingerprint
+from empirical.settings import Settings
+from empirical.tasks import composer
+from empirical.tasks.draft import Defaults, Draft, Part
+from empirical.tasks.originals import from_files
+from empirical.tasks.sampling import count_groups, generator
+from empirical.tasks.sources import CUB, CUB_MASKS, PAPER_NONSPURIOUS, PLACES, WATERBIRDS, Source
+from empirical.tasks.task import Augmentation, Preprocessing
+from theory.delimited import read_table
+from theory.errors import InputError, choose
+
+OPTIONS = ("r", "variant")
+OFFICIAL_R, R_RANGE = 0.95, (0.5, 1)
+DEFAULT_OOD: Defaults = {"spurious": ("places",), "nonspurious": PAPER_NONSPURIOUS}
+VARIANTS = {"ready-made": [WATERBIRDS], "composed": [CUB, CUB_MASKS, PLACES]}
+BIRDS, PHOTO_SIDE = 11_788, 500  # CUB's photos, and the longer side of most
+
+
+def ood_sets(settings: Settings) -> tuple[tuple[str, ...], Defaults]:
+    return ("places",), DEFAULT_OOD
+
+
+def needs(settings: Settings, ood: list[str]) -> list[Source]:
+    return list(dict.fromkeys(VARIANTS[_variant(settings)] + [PLACES] * ("places" in ood)))
+
+
+def _variant(settings: Settings) -> str:
+    """The one asked for, else the first that is on disk."""
+    there = (name for name, sources in VARIANTS.items() if all(source.find(settings.data_dir) for source in sources))
+    return choose("variant", settings.variant or next(there, "ready-made"), VARIANTS)
+
+
+def load(settings: Settings, audit: bool) -> Draft:
+    r, variant = OFFICIAL_R if settings.r is None else float(settings.r), _variant(settings)
+    if variant == "composed":
+        train, val, test, backgrounds = composer.compose(settings.data_dir, r, settings.seed)
+        birds, detail = len(train) + len(val) + len(test), f"{PLACES.locate(settings.data_dir).name} backgrounds, "
+        origin = test.originals.fingerprint
+    else:
+        everything, split, used = _read(WATERBIRDS.locate(settings.data_dir))
+        train, val, test = (everything[split == code] for code in range(3))
+        if r != OFFICIAL_R:
+            train, val = _resample(everything[split < 2], r, settings.seed).hold_out(settings.seed)
+        birds, detail = len(everything), ""
+        backgrounds = partial(composer.unused_places, settings.data_dir, used)
+        origin = fingerprint(test.originals.fingerprint, everything.y, everything.env, split)
+
+    sizes = test.originals.sizes[test.originals.sizes.all(axis=1)]
+    side = int(np.median(sizes.max(axis=1))) if len(sizes) else 0
+    whole = variant == "composed" or r == OFFICIAL_R
+    return Draft(
+        name="waterbirds",
+        variant=f"Waterbirds{'' if side == PHOTO_SIDE else f'-{side}'} ({variant}, {detail}{birds:,} birds)",
+        as_in_paper=whole and (birds, side) == (BIRDS, PHOTO_SIDE),
+        origin=origin,
+        classes=("landbird", "waterbird"),
+        envs=("land", "water"),
+        favours=(0, 1),
+        r=r,
+        realised_r=train.agreement(),
+        preprocessing=Preprocessing(resize=(256, 256), crop=224, augmentation=Augmentation()),
+        train=train,
+        val=val,
+        test=test,
+        own_ood={"places": backgrounds},
+        default_ood=DEFAULT_OOD,
+    )
+
+
+def _read(folder: Path) -> tuple[Part, np.ndarray, list[str]]:
+    """All the images, the split of each, and the backgrounds that they use."""
+    table = read_table(folder / "metadata.csv", ("img_filename", "y", "split", "place", "place_filename"))
+
+    def codes(column: str, allowed: tuple[str, ...]) -> np.ndarray:
+        cells = table.column(column)
+        for line, cell in zip(table.lines, cells, strict=True):
+            if cell not in allowed:
+                raise InputError(f"{table.path}, line {line}: {column} is {cell!r}, not {' or '.join(allowed)}.")
+        return np.array(cells, np.int64)
+
+    y, env, split = codes("y", ("0", "1")), codes("place", ("0", "1")), codes("split", ("0", "1", "2"))
+    if len(np.unique(split)) < 3:
+        raise InputError(f"{table.path} must have rows for each of the splits 0, 1 and 2. Fetch it again.")
+    originals = from_files([f"{folder}/{name}" for name in table.column("img_filename")])
+    return Part.of(originals, y, env), split, table.column("place_filename")
+
+
+def _resample(pool: Part, r: float, seed: int) -> Part:
+    """As many birds of each class as every r allows, so that r does not change the size of the training set."""
+    counts = count_groups(pool.y, pool.env, 2, 2)
+    order = generator("resample", seed).permutation(len(pool))
+    chosen = []
+    for y in range(2):
+        size = min(counts[y, y], 2 * counts[y, 1 - y])
+        if not size:
+            raise InputError(f"Resampling needs both classes on both backgrounds. Use r = {OFFICIAL_R}.")
+        for env, count in (y, round(r * size)), (1 - y, size - round(r * size)):
+            chosen.append(order[(pool.y[order] == y) & (pool.env[order] == env)][:count])
+    return pool[np.sort(np.concatenate(chosen))]
