@@ -1,0 +1,130 @@
+"""Risk and detection as the short-cut's strength beta grows."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .classifiers import invariant_classifiers
+from .errors import InputError
+from .files import atomic
+from .logits import detection, logistic_risks, zero_one_risks
+from .mahalanobis import Mahalanobis
+from .metrics import Floats
+from .model import OOD_KINDS, GaussianModel
+from .monte_carlo import Estimate, simulate
+from .neyman_pearson import NeymanPearson, auroc_ceiling, fpr95_floor
+from .shortcut import Shortcut, along_shortcut, find_shortcut
+
+MOST_BETAS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """One score on one kind of OOD input. Values are exact unless named in `sampled` or ending in `_mc`."""
+
+    beta: float
+    b: float  # beta sigma_e, which has no units; its root mean square if the environments differ
+    classifier: str
+    score: str  # msp (energy is the same), mahalanobis, neyman_pearson or floor
+    ood_set: str
+    fpr95: float | None
+    auroc: float | None
+    zero_one_risk: float
+    logistic_risk: float
+    sampled: str = ""  # which of fpr95 and auroc have no exact form here and repeat their Monte Carlo value
+    fpr95_mc: float | None = None
+    auroc_mc: float | None = None
+    zero_one_risk_mc: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The short-cut classifier's exact error rate, and its MSP rates keyed by kind of OOD input."""
+
+    zero_one_risk: Floats
+    fpr95: dict[str, Floats]
+    auroc: dict[str, Floats]
+
+
+def sweep_beta(model: GaussianModel, betas: Sequence[float], samples: int = 0, seed: int = 0) -> list[Point]:
+    """Exact results at each beta, beside Monte Carlo ones from `samples` inputs of each kind if that is not 0."""
+    if not 1 <= len(betas) <= MOST_BETAS:
+        raise InputError(f"Give from 1 to {MOST_BETAS} betas, not {len(betas)}.")
+    find_shortcut(model)  # refuses a model that has no beta to scale
+    stages = [along_shortcut(model, float(beta)) for beta in dict.fromkeys(betas)]
+    return [point for stage in stages for point in _points(*stage, samples, seed)]
+
+
+def shortcut_curve(a: ArrayLike, b: ArrayLike, eta: ArrayLike = 0.5) -> Curve:
+    """The one-environment model with unit noise (so beta = b), over arguments that broadcast.
+
+    >>> shortcut_curve(a=2, b=[0, 1, 2]).fpr95["spurious_perp"].round(3)
+    array([0.   , 0.365, 0.628])
+    """
+    grid = np.broadcast(a, b, eta)
+    risk = np.empty(grid.shape)
+    curve = Curve(risk, *({kind: np.empty(grid.shape) for kind in OOD_KINDS} for _ in range(2)))
+    for at, (margin, beta, prior) in zip(np.ndindex(grid.shape), grid, strict=True):
+        model, shortcut = along_shortcut(GaussianModel(mu_inv=[margin], mu_env=[[1]], eta=prior), beta)
+        classifier = invariant_classifiers(model, shortcut)["shortcut"]
+        (risk[at],), rates = zero_one_risks(model, classifier), detection(model, classifier)
+        for kind in OOD_KINDS:
+            curve.fpr95[kind][at] = rates.fpr95[kind] if rates else np.nan
+            curve.auroc[kind][at] = rates.auroc[kind] if rates else np.nan
+    return curve
+
+
+def write_csv(path: Path, points: Sequence[Point]) -> None:
+    with atomic(path) as partial, partial.open("w", newline="") as file:
+        writer = csv.DictWriter(file, [field.name for field in fields(Point)], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(map(asdict, points))
+
+
+def _points(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int) -> Iterator[Point]:
+    simulated = simulate(model, shortcut, samples, seed) if samples else None
+    for name, classifier in invariant_classifiers(model, shortcut).items():
+        zero_one, logistic = (float(model.env_weights @ f(model, classifier)) for f in (zero_one_risks, logistic_risks))
+        rates = detection(model, classifier)
+        exact: dict[tuple[str, str], Estimate] = {
+            ("msp", kind): Estimate(rates.fpr95[kind], rates.auroc[kind]) if rates else Estimate() for kind in OOD_KINDS
+        }
+        if name == "shortcut":
+            exact |= _other_detectors(model, shortcut)
+        for (score, kind), known in exact.items():
+            drawn = simulated.rates.get((name, score, kind), Estimate()) if simulated else Estimate()
+            filled = {
+                key: value
+                for key, value in drawn._asdict().items()
+                if getattr(known, key) is None and value is not None
+            }
+            fpr95, auroc = known._replace(**filled)
+            yield Point(
+                beta=shortcut.beta,
+                b=shortcut.beta * float(np.sqrt(model.env_weights @ model.sigma_env**2)),
+                classifier=name,
+                score=score,
+                ood_set=kind,
+                fpr95=fpr95,
+                auroc=auroc,
+                zero_one_risk=zero_one,
+                logistic_risk=logistic,
+                sampled=" ".join(filled),
+                fpr95_mc=drawn.fpr95,
+                auroc_mc=drawn.auroc,
+                zero_one_risk_mc=simulated.zero_one_risk[name] if simulated else None,
+            )
+
+
+def _other_detectors(model: GaussianModel, shortcut: Shortcut) -> dict[tuple[str, str], Estimate]:
+    found = {("mahalanobis", kind): Estimate(rate) for kind, rate in Mahalanobis(model, shortcut).rates()[1].items()}
+    if model.sigma_out != model.sigma_inv:
+        return found | {("neyman_pearson", "spurious_iso"): Estimate()}
+    return found | {
+        ("neyman_pearson", "spurious_iso"): Estimate(NeymanPearson(model, shortcut).fpr95()),
+        ("floor", "spurious_iso"): Estimate(fpr95_floor(model), auroc_ceiling(model)),
+    }
