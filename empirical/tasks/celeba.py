@@ -35,7 +35,7 @@ def needs(settings: Settings, ood: list[str]) -> list[Source]:
     return [CELEBA]
 
 
-def load(settings: Settings, audit: bool) -> Draft:
+def load(settings: Settings, as_listed: bool) -> Draft:
     r, folder = PAPER_R if settings.r is None else float(settings.r), CELEBA.locate(settings.data_dir)
     faces = _attributes(folder)
     grey, male, bald = (np.array(faces[name]) for name in ATTRIBUTES)
@@ -63,7 +63,6 @@ def load(settings: Settings, audit: bool) -> Draft:
         envs=("female", "male"),
         favours=(0, 1),
         r=r,
-        realised_r=train.agreement(),
         preprocessing=PREPROCESSING,
         train=train,
         val=val,
@@ -84,8 +83,8 @@ def _mirror(grey: np.ndarray, male: np.ndarray, bald: np.ndarray) -> np.ndarray:
 
 def _thin(faces: Part, r: float, seed: int) -> Part:
     """Drop faces from the two majority groups until each is a share r of its class."""
-    if r > faces.agreement() + 0.005:
-        raise InputError(f"r can be at most {faces.agreement():.2f} for CelebA, its share in the whole set, not {r:g}.")
+    if r > (whole := np.mean(faces.y == faces.env)) + 0.005:
+        raise InputError(f"r can be at most {whole:.2f} for CelebA, its share in the whole set, not {r:g}.")
     kept = faces.y != faces.env
     for y in range(2):
         majority = np.flatnonzero((faces.y == y) & (faces.env == y))
@@ -109,7 +108,7 @@ def _attributes(folder: Path) -> np.ndarray:
         except (KeyError, ValueError) as error:
             reason = " ".join(str(error).split())
             raise InputError(f"{file} is not CelebA's list of attributes ({reason}). Fetch it again.") from error
-        columns = [table.index.to_numpy(str), *(table[name].to_numpy() == 1 for name in ATTRIBUTES)]
-        np.save(path, np.rec.fromarrays(columns, names=["name", *ATTRIBUTES]))
+        longest = table.index.astype(str).str.len().max() if len(table) else 1
+        np.save(path, (table == 1).rename_axis("name").to_records(index_dtypes=f"U{longest}"))
 
     return cached(f"celeba-{stamp([str(file)])}", write)

@@ -42,7 +42,7 @@ def needs(settings: Settings, ood: list[str]) -> list[Source]:
     return []
 
 
-def load(settings: Settings, audit: bool) -> Draft:
+def load(settings: Settings, as_listed: bool) -> Draft:
     r = DEFAULT_R if settings.r is None else float(settings.r)
     id_digits, ood_digits = _choose_digits(settings)
     released, seed = settings.protocol == "released", settings.seed
@@ -66,7 +66,6 @@ def load(settings: Settings, audit: bool) -> Draft:
         envs=tuple(ENVS),
         favours=(0, 1, 0, 1) if len(id_digits) == 2 else (UNKNOWN,) * len(ENVS),
         r=r,
-        realised_r=float(np.mean(train.env % 2 == train.y % 2) / 2),
         preprocessing=Preprocessing(resize=SIDE, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)),
         pretrained=False,
         train=train[generator("order", seed).permutation(len(train))],
@@ -164,17 +163,17 @@ def _eight_pixels() -> np.ndarray:
 
 @cache
 def _photos() -> Part:
-    """Crops of scikit-learn's two sample photos at half size. Its files are read directly, as its import is slow."""
+    """Crops of scikit-learn's two sample photos at quarter size, read without its slow import."""
     package = find_spec("sklearn")
     assert package and package.origin
     folder = Path(package.origin).parent / "datasets" / "images"
 
     @cache
     def windows() -> np.ndarray:
-        photos = np.stack([read_image(folder / name).reduce(2) for name in ("china.jpg", "flower.jpg")])
+        photos = np.stack([np.asarray(read_image(folder / name).reduce(4)) for name in ("china.jpg", "flower.jpg")])
         return np.moveaxis(np.lib.stride_tricks.sliding_window_view(photos, (SIDE, SIDE), axis=(1, 2)), 3, -1)
 
-    shape = (2, 214 - SIDE + 1, 320 - SIDE + 1)  # photo, top, left
+    shape = (2, 107 - SIDE + 1, 160 - SIDE + 1)  # photo, top, left
     places = sample(int(np.prod(shape)), NONSPURIOUS_SIZE, "photos")
 
     def draw(ids: np.ndarray) -> np.ndarray:

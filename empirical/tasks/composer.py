@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from empirical.tasks.draft import Part
 from empirical.tasks.originals import Originals, from_files
-from empirical.tasks.reading import images_in, read_image
+from empirical.tasks.reading import images_in
 from empirical.tasks.sampling import VALIDATION_SHARE, alternate, generator, pick
 from empirical.tasks.sources import CUB, CUB_MASKS, PLACES
 from theory.delimited import read_text
@@ -53,7 +53,7 @@ def compose(data_dir: str, r: float, seed: int) -> tuple[Part, Part, Part, Calla
             rows = (env == habitat) & (split[bird] == code)
             background[rows] = np.resize(pool[code], rows.sum())
 
-    photos = from_files([f"{cub}/images/{name}" for name in names])
+    photos = from_files([f"{cub}/images/{name}" for name in names], upright=False)  # as their masks lie
     cutouts = from_files([f"{masks}/{name.rpartition('.')[0]}.png" for name in names])
     everything = Part(_composites(photos, cutouts, bird, background), np.arange(len(bird)), y[bird], env, bird)
     habitat_shown = (y[trained] + ~pick(y[trained], r, "habitat", seed)) % 2
@@ -110,7 +110,7 @@ def _composites(photos: Originals, masks: Originals, bird: np.ndarray, backgroun
     scenes = from_files(background.tolist())
 
     def paste(row: int) -> Image.Image:
-        photo = read_image(photos.name(bird[row]), upright=False)  # as stored, which is how its mask lies
+        photo = photos.open(bird[row])
         mask = masks.open(bird[row]).convert("L").resize(photo.size)
         return Image.composite(photo, ImageOps.fit(scenes.open(row), photo.size, Image.Resampling.LANCZOS), mask)
 

@@ -38,10 +38,6 @@ class Part:
         arrays = {name: value[index] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
 
-    def agreement(self) -> float:
-        """The share of images whose environment has their class's index."""
-        return float(np.sum(self.y == self.env) / max(len(self), 1))
-
     def by_source(self, mark: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Let `mark` choose among the sources, given the group of each, and spread its choice over their rows."""
         _, first, source = np.unique(self.source, return_index=True, return_inverse=True)
@@ -72,7 +68,6 @@ class Draft:
     envs: tuple[str, ...]
     favours: tuple[int, ...]
     r: float | None
-    realised_r: float | None
     preprocessing: Preprocessing
     pretrained: bool = True
     train: Part | None

@@ -16,7 +16,7 @@ from empirical.tasks.decoding import Resized, decode, describe_broken
 from empirical.tasks.draft import Draft, Part
 from empirical.tasks.originals import FILES
 from empirical.tasks.preprocessing import Resizer, check_told, input_side, override, resizer
-from empirical.tasks.sampling import balanced_weights, count_groups, sample
+from empirical.tasks.sampling import balanced_weights, count_groups, realised_r, sample
 from empirical.tasks.task import UNKNOWN, ImageSet, OODSet, Task
 from theory.errors import InputError, listing
 
@@ -30,6 +30,13 @@ def load_task(settings: Settings, *, audit: bool = False) -> Task:
 
     `audit` says that the network was trained elsewhere, so that its classes and preprocessing must be given.
     """
+    if audit:
+        check_told(settings)
+    return finish_task(load_draft(settings, as_listed=audit), settings)
+
+
+def load_draft(settings: Settings, as_listed: bool) -> Draft:
+    """`as_listed` takes a manifest's splits as they are: none is required but test, and none is held out."""
     module = task_module(settings.dataset)
     for option in TASK_OPTIONS:
         if option not in module.OPTIONS and getattr(settings, option) not in (None, ()):
@@ -37,13 +44,11 @@ def load_task(settings: Settings, *, audit: bool = False) -> Task:
     if settings.r is not None and not module.R_RANGE[0] <= settings.r <= module.R_RANGE[1]:
         least, most = module.R_RANGE
         raise InputError(f"r must lie between {least} and {most} for {settings.dataset}, not {settings.r:g}.")
-    if audit:
-        check_told(settings)
     if settings.dataset in TASKS and (lines := missing_data(settings)):
         for_ood = lines != missing_data(replace(settings, spurious_ood=(), nonspurious_ood=()))
         raise InputError(" ".join(lines) + (OTHER_SETS if for_ood else ""))
-    draft = module.load(settings, audit)
-    return _finish(_order_classes(draft, settings.classes) if settings.dataset in TASKS else draft, settings)
+    draft = module.load(settings, as_listed)
+    return _order_classes(draft, settings.classes) if settings.dataset in TASKS else draft
 
 
 def missing_data(settings: Settings) -> list[str]:
@@ -113,7 +118,7 @@ class _Finisher:
         return part[~broken]
 
 
-def _finish(draft: Draft, settings: Settings) -> Task:
+def finish_task(draft: Draft, settings: Settings) -> Task:
     preprocessing = override(draft.preprocessing, settings)
     asked = ood.gather(draft, settings)
     finish = _Finisher(settings, resizer(preprocessing))
@@ -148,7 +153,7 @@ def _finish(draft: Draft, settings: Settings) -> Task:
         envs=draft.envs,
         favours=draft.favours,
         r=draft.r,
-        realised_r=draft.realised_r,
+        realised_r=None if train is None else realised_r(train.y, train.env, draft.favours),
         preprocessing=preprocessing,
         pretrained=draft.pretrained,
         train=train,

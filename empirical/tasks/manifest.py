@@ -46,14 +46,14 @@ def needs(settings: Settings, ood: list[str]) -> list[Source]:
     return []
 
 
-def load(settings: Settings, audit: bool) -> Draft:
+def load(settings: Settings, as_listed: bool) -> Draft:
     file, entries = Path(settings.dataset), _entries(settings)
     inside = [entry for entry in entries if entry.split in ID_SPLITS]
-    for needed in ("test",) if audit else ("train", "test"):
+    for needed in ("test",) if as_listed else ("train", "test"):
         if not any(entry.split == needed for entry in inside):
             other = " To audit a trained network, use `spood empirical evaluate`." if needed == "train" else ""
             raise InputError(f"{file} has no {needed} rows. Add some.{other}")
-    classes = _classes(inside, settings, audit)
+    classes = _classes(inside, settings, as_listed)
     envs = _distinct((entry.env for entry in inside), "environments", file)
     if len(classes) * len(envs) > MOST_GROUPS:
         raise InputError(f"{file} has {len(classes)} labels in {len(envs)} environments: over {MOST_GROUPS:,} groups.")
@@ -72,21 +72,20 @@ def load(settings: Settings, audit: bool) -> Draft:
     train, val, test = map(select, ID_SPLITS)
     origin = fingerprint(classes, envs, *((originals.ids[part.rows], part.y, part.env) for part in (train, val, test)))
     favours = _favours(count_groups(train.y, train.env, len(classes), len(envs)))
-    if not audit and not val:
+    if not as_listed and not val:
         train, val = train.hold_out(settings.seed)
         if not val:
             raise InputError(f"{file} has too few train rows to hold any out for validation. Add train or val rows.")
     defaults = _ood_names(entries)
     return Draft(
         name=file.name if file.stem.lower() in TASKS else file.stem,
-        variant=f"manifest {file.name}",
+        variant="manifest",
         as_in_paper=False,
         origin=origin,
         classes=classes,
         envs=envs,
         favours=favours,
         r=None,
-        realised_r=None,
         preprocessing=Preprocessing(resize=256, crop=224, augmentation=Augmentation()),
         train=train or None,
         val=val or None,
@@ -141,7 +140,7 @@ def _ood_names(entries: list[Entry]) -> Defaults:
     return {kind: tuple(sorted({entry.label for entry in entries if entry.split == kind})) for kind in OOD_SPLITS}
 
 
-def _classes(inside: list[Entry], settings: Settings, audit: bool) -> tuple[str, ...]:
+def _classes(inside: list[Entry], settings: Settings, as_listed: bool) -> tuple[str, ...]:
     file, labels = Path(settings.dataset), {entry.label for entry in inside}
     if settings.classes is None:
         classes = _distinct(labels, "labels", file)
@@ -156,7 +155,7 @@ def _classes(inside: list[Entry], settings: Settings, audit: bool) -> tuple[str,
             "List them, or make them OOD with --holdout-class."
         )
     untrained = set(classes) - {entry.label for entry in inside if entry.split == "train"}
-    if untrained and not audit:
+    if untrained and not as_listed:
         raise InputError(
             f"{file} has no train rows for {listing(map(repr, sorted(untrained)))}. "
             "Add some, or make the class OOD with --holdout-class."
@@ -179,7 +178,7 @@ def _refuse_repeats(entries: list[Entry], originals: Originals, file: Path) -> N
     by_content: dict[int, Entry] = {}
     by_path: dict[str, Entry] = {}
     leaks = []
-    for entry, content, readable in zip(entries, originals.ids.tolist(), originals.sizes.all(axis=1), strict=True):
+    for entry, content, readable in zip(entries, originals.ids.tolist(), originals.sizes[:, 0] > 0, strict=True):
         first = by_content.setdefault(content, entry)
         if readable and first.split != entry.split:
             leaks.append(" = ".join(f"{copy.path} ({copy.split}, line {copy.line})" for copy in (first, entry)))

@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from stat import S_ISREG
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,6 +20,7 @@ from empirical.tasks.reading import read_image, read_size
 from theory.errors import InputError, listing
 
 FILES = "files"
+LARGEST_FILE = 2**29  # bytes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,7 +41,7 @@ class Originals:
 
 
 def drawn(
-    kind: str, ids: np.ndarray, side: int, draw: Callable[[np.ndarray], np.ndarray], name: Callable[[int], str]
+    kind: str, ids: np.ndarray, side: int, draw: Callable[[np.ndarray], np.ndarray], name: Callable[[Any], str]
 ) -> Originals:
     """Square pictures that `draw` makes from their ids."""
     return Originals(
@@ -51,16 +54,12 @@ def drawn(
     )
 
 
-def from_files(paths: Sequence[str]) -> Originals:
+def from_files(paths: Sequence[str], upright: bool = True) -> Originals:
     """Image files, identified by their content. They are read again only when one of them has been touched."""
 
     def inspect(rows: range) -> list[tuple[int, int, int]]:
-        found = []
-        for row in rows:
-            with Path(paths[row]).open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").digest()
-                found.append((int.from_bytes(digest[:8], signed=True), *read_size(file)))
-        return found
+        contents = (Path(paths[row]).read_bytes() for row in rows)
+        return [(_digest(content), *read_size(BytesIO(content))) for content in contents]
 
     def write(index: Path) -> None:
         found = []
@@ -70,10 +69,19 @@ def from_files(paths: Sequence[str]) -> Originals:
                 advance(len(chunk))
         np.save(index, np.array(found, np.int64))
 
+    def read(row: int) -> Image.Image:
+        content = Path(paths[row]).read_bytes()
+        if _digest(content) != index[row, 0]:  # its pixels would be cached under the old content's key
+            raise InputError(f"{paths[row]} changed while it was in use. Start again.")
+        return read_image(BytesIO(content), upright)
+
     index = np.array(cached(f"files-{stamp(paths)}", write))
-    return Originals(
-        kind=FILES, ids=index[:, 0], sizes=index[:, 1:], open=lambda row: read_image(paths[row]), name=paths.__getitem__
-    )
+    kind = FILES if upright else f"{FILES} as stored"
+    return Originals(kind=kind, ids=index[:, 0], sizes=index[:, 1:], open=read, name=paths.__getitem__)
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
 def stamp(paths: Sequence[str]) -> str:
@@ -84,10 +92,11 @@ def stamp(paths: Sequence[str]) -> str:
             status = os.stat(path)  # noqa: PTH116 (building a Path costs more than the call)
             digest.update(b"%d %d %d %d," % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
             digest.update(os.fsencode(path))
-            if not S_ISREG(status.st_mode):
-                missing.append(path)
         except (OSError, ValueError):
             missing.append(path)
+            continue
+        if not S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE:
+            raise InputError(f"{path} is not a file of at most {LARGEST_FILE >> 20} MB. Give a single image.")
     if missing:
         raise InputError(f"Missing {len(missing)} of {len(paths)} image files: {listing(missing)}. Check the paths.")
     return digest.hexdigest()[:32]

@@ -53,12 +53,12 @@ def _walk(folder: str, seen: set[Path]) -> Iterator[tuple[os.DirEntry[str], str]
         if entry.is_dir():
             yield from _walk(entry.path, seen)
         else:
-            yield entry, "." + entry.name.rpartition(".")[2].lower()
+            yield entry, entry.name[entry.name.rfind(".") :].lower()
 
 
-def read_image(path: str | Path, upright: bool = True) -> Image.Image:
+def read_image(file: str | Path | IO[bytes], upright: bool = True) -> Image.Image:
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with Image.open(file, formats=FORMATS) as image:
             image.load()
             if upright:
                 ImageOps.exif_transpose(image, in_place=True)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from empirical.fingerprint import fingerprint
+from empirical.tasks.task import UNKNOWN
 
 VALIDATION_SHARE = 0.2
 
@@ -51,3 +52,15 @@ def balanced_weights(y: np.ndarray, env: np.ndarray) -> np.ndarray:
 def count_groups(y: np.ndarray, env: np.ndarray, classes: int, envs: int) -> np.ndarray:
     """Images in each group, `classes x envs`."""
     return np.bincount(y * envs + env, minlength=classes * envs).reshape(classes, envs)
+
+
+def realised_r(y: np.ndarray, env: np.ndarray, favours: tuple[int, ...]) -> float | None:
+    """The chance of an environment given the class that it favours, averaged over such pairs by class size.
+
+    >>> realised_r(np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]), favours=(0, 1))
+    0.75
+    """
+    if UNKNOWN in favours:
+        return None
+    chances = sum(int(np.sum(y == favoured)) for favoured in favours)
+    return int(np.sum(np.array(favours)[env] == y)) / chances if chances else None

@@ -19,6 +19,7 @@ class Source:
     terms: str
     urls: tuple[str, ...] = ()  # mirrors; none if the user has to fetch it
     md5: str | None = None
+    single_file: bool = False  # kept as it comes, under the name `marks[0]`; otherwise a tar archive
     by_hand: str = ""  # what to fetch, in that case
 
     def find(self, data_dir: str | Path) -> Path | None:
@@ -107,6 +108,7 @@ STANDARD_OOD = {
         terms=RESEARCH,
         urls=("http://ufldl.stanford.edu/housenumbers/test_32x32.mat",),
         md5="eb5a983be6a315427106f1b164d9cef3",
+        single_file=True,
     ),
     "lsun": Source(
         title="LSUN (resized)",

@@ -40,7 +40,7 @@ def _variant(settings: Settings) -> str:
     return choose("variant", settings.variant or next(there, "ready-made"), VARIANTS)
 
 
-def load(settings: Settings, audit: bool) -> Draft:
+def load(settings: Settings, as_listed: bool) -> Draft:
     r, variant = OFFICIAL_R if settings.r is None else float(settings.r), _variant(settings)
     if variant == "composed":
         train, val, test, backgrounds = composer.compose(settings.data_dir, r, settings.seed)
@@ -67,7 +67,6 @@ def load(settings: Settings, audit: bool) -> Draft:
         envs=("land", "water"),
         favours=(0, 1),
         r=r,
-        realised_r=train.agreement(),
         preprocessing=Preprocessing(resize=(256, 256), crop=224, augmentation=Augmentation()),
         train=train,
         val=val,

@@ -1,0 +1,83 @@
+"""Making tasks and decoding images, beside the usual ways of doing so. The images are generated."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from empirical.settings import Settings
+from empirical.tasks import load_task
+from empirical.tasks.colormnist import ENVS
+from empirical.tasks.mnist import SIDE, digits
+
+from .timing import Row, command, timed
+
+
+def colormnist(device: str) -> Iterator[Row]:
+    train = load_task(Settings()).train
+    assert train is not None
+    masks, colours = np.unpackbits(digits().bits[train.source], axis=1).reshape(-1, SIDE, SIDE), list(ENVS.values())
+
+    def one_by_one() -> None:
+        for mask, env in zip(masks, train.env, strict=True):
+            Image.new("RGB", (SIDE, SIDE), colours[env]).paste("white", Image.fromarray(255 * mask))
+
+    work = f"ColorMNIST: a run's task and its {len(train):,} training images"
+    yield Row(work, timed(partial(_training_pixels, Settings())), "colouring each with Pillow", timed(one_by_one))
+
+
+def decoding(device: str) -> Iterator[Row]:
+    for n, size in (2000, (128, 128)), (20_000, (128, 128)), (2000, (500, 375)):
+        with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, SPOOD_CACHE=f"{scratch}/cache"):
+            settings = Settings(dataset=_write_manifest(Path(scratch), n, size))
+            what, against = f"{n:,} JPEGs of {size[0]} × {size[1]} px", "an epoch of ImageFolder, a worker a core"
+            plain = timed(partial(_image_folder, Path(scratch) / "images"), 1, warm_up=False)
+            first = timed(partial(_training_pixels, settings), 1, warm_up=False)
+            yield Row(f"{what}: hash, decode and cache at 256 px", first, against, plain)
+            yield Row(f"{what}: load again and read from the cache", timed(partial(_epoch, settings)), against, plain)
+
+
+def showing(device: str) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as out:
+        yield Row("spood data show colormnist", command("data", "show", "colormnist", "--out", out))
+
+
+def _training_pixels(settings: Settings) -> None:
+    train = load_task(settings).train
+    assert train is not None
+    train.images.pixels()
+
+
+def _epoch(settings: Settings) -> None:
+    task = load_task(settings)
+    for pixels in (split.images.pixels() for split in (task.train, task.val, task.test) if split):
+        for start in range(0, len(pixels), 64):
+            pixels[start : start + 64]
+
+
+def _image_folder(folder: Path) -> None:
+    steps = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(256), transforms.PILToTensor()])
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for _ in DataLoader(datasets.ImageFolder(folder, steps), batch_size=64, num_workers=cores):
+        pass
+
+
+def _write_manifest(folder: Path, n: int, size: tuple[int, int]) -> str:
+    rng, lines = np.random.default_rng(0), ["path,split,label,env"]
+    (folder / "images" / "all").mkdir(parents=True)
+    for index in range(n):
+        blotches = Image.fromarray(rng.integers(256, size=(size[1] // 8, size[0] // 8, 3), dtype=np.uint8))
+        blotches.resize(size, Image.Resampling.BILINEAR).save(folder / "images" / "all" / f"{index}.jpg")
+        lines.append(f"images/all/{index}.jpg,{'train' if index % 5 else 'test'},{index % 2},{index // 2 % 2}")
+    (folder / "task.csv").write_text("\n".join(lines))
+    return str(folder / "task.csv")
+
+
+BENCHMARKS = [colormnist, decoding, showing]
