@@ -65,10 +65,18 @@ def link(
         return
     for study in studies:
         print(study.study.title, end="\n\n")
-        for item in sorted(link_section(study).items, key=lambda item: not isinstance(item, Table)):
+        for item in sorted(link_section(study, paths=True).items, key=lambda item: not isinstance(item, Table)):
             if isinstance(item, Table):
                 print_table(item.title, item.columns, item.rows)
             if isinstance(item, Table | str):
-                print(textwrap.fill(item if isinstance(item, str) else item.note, 110), end="\n\n")
+                print(
+                    textwrap.fill(
+                        item if isinstance(item, str) else item.note,
+                        110,
+                        break_long_words=False,
+                        break_on_hyphens=False,
+                    ),
+                    end="\n\n",
+                )
     for figure in figures:
         print(figure)

@@ -1,5 +1,6 @@
 """The questions that a researcher asks first, answered from one study's runs and no more firmly than they allow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from empirical.report.content import count
 from empirical.report.difference import Difference, Measured
 from empirical.report.reliance import Reliance
-from empirical.report.tables import Cell, Study, seed_of
+from empirical.report.tables import TYPE_NAMES, Cell, Study, seed_of
+from empirical.runs.folder import Run
 from theory.errors import listing
 
 UNSURE = "Cannot tell"
@@ -50,9 +52,9 @@ def _how_much_worse(study: Study) -> Answer:
     if not (spurious and ordinary):
         return Answer(question, UNSURE, f"No {'non-spurious' if spurious else 'spurious'} OOD set was scored.")
     first, second = _measured(cell, detector, spurious), _measured(cell, detector, ordinary)
-    if not (gap := first.minus(second).get("fpr95")):
+    if not (gap := (first - second).differences().get("fpr95")):
         return Answer(question, UNSURE, "No run was scored on all the OOD sets.")
-    headline = f"{100 * abs(gap.mean):.0f} points {'worse' if gap.mean > 0 else 'better'}" if gap.clear else UNSURE
+    headline = f"{_size(gap)} {'worse' if gap.mean > 0 else 'better'}" if gap.clear else UNSURE
     detail = (
         f"At a threshold that keeps 95% of ID images, {detector} accepts {first.fpr95:.1%} of spurious OOD and "
         f"{second.fpr95:.1%} of non-spurious OOD ({_of(cell, gap)}). The gap is {_points(gap)}."
@@ -66,32 +68,41 @@ def _how_much_worse(study: Study) -> Answer:
 
 
 def _grows_with_r(study: Study) -> Answer:
-    question, detector = "Does it grow with the correlation r?", reference_detector(study.focus)
+    question = "Does spurious OOD get harder as the correlation r grows?"
+    detector = reference_detector(study.focus)
     sets = _sets(study, study.focus, detector, "spurious")
     cells = [cell for cell in study.cells_of(study.focus.objective) if _sets(study, cell, detector, "spurious") == sets]
     if not sets:
         return Answer(question, UNSURE, "No spurious OOD set was scored.")
     if len(cells) < 2:
-        return Answer(question, UNSURE, "These runs have one r. Give `spood empirical sweep` several, and some seeds.")
-    low, high = _measured(cells[0], detector, sets), _measured(cells[-1], detector, sets)
-    if not (low.by_seed and high.by_seed):
+        return Answer(question, UNSURE, "That needs several values of r, and a few seeds: see spood empirical sweep.")
+    ends = first, last = cells[0], cells[-1]
+    low, high = (_measured(cell, detector, sets) for cell in ends)
+    if not (change := high.change_from(low).get("fpr95")):
         return Answer(question, UNSURE, "No run was scored on all the spurious sets.")
-    change = high.minus_unpaired(low)["fpr95"]
-    headline = f"{'Yes, by' if change.mean > 0 else 'No, it falls by'} {100 * abs(change.mean):.0f} points"
+    headline = f"{'Yes, by' if change.mean > 0 else 'No, easier by'} {_size(change)}"
     detail = (
-        f"With {detector}, FPR95 on spurious OOD goes from {low.fpr95:.1%} at r = {cells[0].r:g} to {high.fpr95:.1%} "
-        f"at r = {cells[-1].r:g}, a change of {_points(change)}."
+        f"With {detector}, its FPR95 goes from {low.fpr95:.1%} at r = {first.r:g} to {high.fpr95:.1%} at "
+        f"r = {last.r:g}, a change of {_points(change)}."
     )
     if len(cells) > 2:
         steps = np.diff([_mean(cell, detector, sets) for cell in cells])
-        at = int(np.argmax(steps * np.sign(change.mean)))
-        detail += (
-            f" The largest step that way, {100 * steps[at]:+z.0f}, is from {cells[at].r:g} to {cells[at + 1].r:g}."
-        )
-    caveats = _caveats([cells[0], cells[-1]], detector, sets, change)
-    if cells[0].runs[0].evaluation["test"] != cells[-1].runs[0].evaluation["test"]:
-        caveats.append("The ID test set changes with r too.")
+        at = int(np.abs(steps).argmax())
+        detail += f" The largest step, {100 * steps[at]:+z.0f}, is from {cells[at].r:g} to {cells[at + 1].r:g}."
+    if ordinary := [name for name in _sets(study, last, detector, "nonspurious") if (detector, name) in first.rates]:
+        widening = (high - _measured(last, detector, ordinary)).change_from(low - _measured(first, detector, ordinary))
+        detail += f" The gap to non-spurious OOD changes by {_points(widening['fpr95'])}." if widening else ""
+    caveats = _caveats(ends, detector, sets, change) + _what_else_changes(first.runs[0], last.runs[0])
     return Answer(question, headline if change.clear and change.seeds > 1 else UNSURE, detail, caveats)
+
+
+def _what_else_changes(first: Run, last: Run) -> list[str]:
+    sizes = [int(np.sum(run.record["data"]["train_counts"] or 0)) for run in (first, last)]
+    notes = {
+        "The ID test set changes with r too.": first.evaluation["test"] != last.evaluation["test"],
+        f"The training set changes size too, from {sizes[0]:,} to {sizes[1]:,} images.": max(sizes) > 1.1 * min(sizes),
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def _which_detector(study: Study) -> Answer:
@@ -100,22 +111,21 @@ def _which_detector(study: Study) -> Answer:
     sets = _sets(study, cell, reference_detector(cell), kind)
     ranked = _ranked(cell, sets)
     if len(ranked) < 2:
-        return Answer(question, UNSURE, "No two detectors were scored on the same sets. See `spood empirical score`.")
+        return Answer(question, UNSURE, "No two detectors were scored on the same sets. See spood empirical score.")
     best, *rest = ranked
     leader = _measured(cell, best, sets)
     # The leader was picked from all, so any pair might have been the one tested.
     pairs = len(ranked) * (len(ranked) - 1) // 2
-    behind = {name: gap["fpr95"] for name in rest if (gap := _measured(cell, name, sets).minus(leader, pairs))}
+    gaps = {name: (_measured(cell, name, sets) - leader).differences(pairs) for name in rest}
+    behind = {name: found["fpr95"] for name, found in gaps.items() if found}
     if not behind:
         return Answer(question, UNSURE, "No two detectors were scored on the same runs.")
     tied = [name for name, gap in behind.items() if gap.ci[0] <= 0]
     runner_up, gap = next(iter(behind.items()))
-    headline = (
-        UNSURE if len(tied) == len(behind) else " or ".join([best, *tied]) if len(tied) < 3 else f"{best}, narrowly"
-    )
+    headline = " or ".join([best, *tied]) if len(tied) < 3 else f"{best}, or one of {len(tied)} others"
     detail = (
-        f"{best} accepts the least {kind.replace('non', 'non-')} OOD, {leader.fpr95:.1%} ({_of(cell, gap)}). "
-        f"Next is {runner_up}, at {_points(gap)}."
+        f"{best} accepts the least {TYPE_NAMES[kind]} OOD, {leader.fpr95:.1%} ({_of(cell, gap)}). "
+        f"Next is {runner_up}, with {_points(gap)}."
     )
     if tied:
         detail += f" Allowing for the number of detectors, its lead over {listing(tied)} is not clear."
@@ -124,7 +134,8 @@ def _which_detector(study: Study) -> Answer:
     leaders = {other.r: _ranked(other, sets)[:1] for other in study.cells_of(cell.objective)}
     if elsewhere := [f"{first[0]} at r = {r:g}" for r, first in leaders.items() if first and first != [best]]:
         detail += f" Elsewhere the lowest is {listing(elsewhere, 3)}."
-    return Answer(question, headline, detail, _caveats([cell], best, _sets(study, cell, best, None), gap))
+    caveats = _caveats([cell], best, _sets(study, cell, best, None), gap)
+    return Answer(question, headline if len(tied) < len(behind) else UNSURE, detail, caveats)
 
 
 def _relies(study: Study, reliance: Reliance) -> Answer:
@@ -150,19 +161,24 @@ def _ranked(cell: Cell, sets: list[str]) -> list[str]:
     return sorted(complete, key=lambda name: (_mean(cell, name, sets), -_mean(cell, name, sets, "auroc")))
 
 
-def _caveats(cells: list[Cell], detector: str, sets: list[str], difference: Difference) -> list[str]:
+def _caveats(cells: Sequence[Cell], detector: str, sets: list[str], difference: Difference) -> list[str]:
     controls = {
         name: f"{name} (control AUROC {cell.rates[detector, name].control_auroc.mean:.0%})"
         for cell in cells
         for name in sets
         if cell.rates[detector, name].confounded
     }
-    resizing = f"Resizing, not content alone, drives {detector}'s result on {listing(controls.values())}."
+    resizing = f"{detector} reacts to the resizing of {listing(controls.values())}, so this is not about content alone."
     return [resizing] * bool(controls) + [ONE_SEED] * (difference.seeds == 1)
 
 
 def _of(cell: Cell, difference: Difference) -> str:
     return "the audited network" if cell.runs[0].record["audit"] else f"{cell.label}, {count(difference.seeds, 'seed')}"
+
+
+def _size(difference: Difference) -> str:
+    points = 100 * abs(difference.mean)
+    return f"{points:.{int(points < 10)}f} points"
 
 
 def _points(difference: Difference) -> str:

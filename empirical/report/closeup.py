@@ -10,15 +10,15 @@ from scipy.sparse.linalg import svds
 
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, grid, grid_size, legend, look, short
-from empirical.report.results import MOST_LINES, shown_sets
-from empirical.report.tables import Study, seed_of
+from empirical.report.results_plots import MOST_LINES, set_title, shown_sets
+from empirical.report.tables import TYPE_NAMES, Study, seed_of
 from empirical.runs.folder import Outputs
 from theory.metrics import TPR, roc_curve, threshold
 from theory.style import BLACK, COLOURS, GREY, MARKERS
 
 BINS = 48
 MOST_POINTS = 500  # of each kind in an embedding
-MOST_IN_LEGEND = 7
+MOST_IN_LEGEND = 6  # classes, and environments
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 
 
@@ -80,7 +80,7 @@ class _Closeup:
         for name, (_, outside) in pairs.items():
             kind = self.study.ood_sets[name]
             dashes = DASHES[[each for each in self.ood if self.study.ood_sets[each] == kind].index(name)]
-            label = f"{short(name, 19)} ({kind.replace('non', 'non-')})"
+            label = f"{short(name, 19)} ({TYPE_NAMES[kind]})"
             handles[label] = stairs(outside, self.ood[name].weight, kind, linestyle=dashes, linewidth=1.4)
         handles["threshold"] = axes.axvline(
             float(squeezed(threshold(inside, self.test.weight))), color=BLACK, linewidth=1
@@ -105,7 +105,7 @@ class _Closeup:
                 (handles[detector],) = panels[name].plot(100 * fpr, 100 * tpr, **style, markevery=0.35, linewidth=1.4)
             for name, axes in panels.items():
                 axes.axhline(100 * TPR, color=GREY, linewidth=0.8, linestyle="--", zorder=1)
-                axes.set_title(f"{short(name, 22)}\n({self.study.ood_sets[name].replace('non', 'non-')})", fontsize=10)
+                axes.set_title(set_title(self.study, name, 22), fontsize=10)
                 axes.set(xlabel="OOD accepted, %", ylabel="ID accepted, %")
                 axes.label_outer()
             legend(figure, list(handles.values()), list(handles))
@@ -117,30 +117,26 @@ class _Closeup:
         data = self.run.record["data"]
         kept, inside = _sample(self.test, MOST_POINTS)
         y, env = self.test.y[kept], self.test.env[kept]
-        beside = {"ID test images": (np.empty((0, inside.shape[1])), "id")}
+        beside = {"ID test images": inside[:0]}
         for kind in ("spurious", "nonspurious"):
             if sets := [outputs for name, outputs in self.ood.items() if self.study.ood_sets[name] == kind]:
                 features = np.vstack([_sample(each, MOST_POINTS // len(sets))[1] for each in sets])
-                beside[f"with {kind.replace('non', 'non-')} OOD"] = features, kind
+                beside[f"with {TYPE_NAMES[kind]} OOD"] = features
+        keys = [(f"class {name}", _class_colour(i), "o") for i, name in enumerate(data["classes"][:MOST_IN_LEGEND])]
+        keys += [(name, GREY, MARKERS[g]) for g, name in enumerate(data["envs"][:MOST_IN_LEGEND])]
+        keys += [("OOD", BLACK, "x")] * (len(beside) > 1)
 
         def draw(figure: Figure) -> None:
-            handles: list[Any] = []
-            labels = [f"class {name}" for name in data["classes"][:MOST_IN_LEGEND]] + data["envs"][:MOST_IN_LEGEND]
-            for axes, (title, (outside, kind)) in zip(grid(figure, len(beside)), beside.items(), strict=True):
-                points = _principal(np.vstack([inside, outside]))
+            for axes, (title, outside) in zip(grid(figure, len(beside)), beside.items(), strict=True):
+                across, up = _principal(np.vstack([inside, outside])).T
                 for g in np.unique(env):
-                    colours = [_class_colour(label) for label in y[env == g]]
-                    marker: Any = MARKERS[g % len(MARKERS)]
-                    axes.scatter(*points[: len(y)][env == g].T, 12, colours, marker=marker, alpha=0.6, linewidths=0)
-                if len(outside):
-                    handles.append(
-                        axes.scatter(*points[len(y) :].T, 12, COLOURS[kind], marker="x", alpha=0.7, linewidths=0.8)
-                    )
-                    labels.append(title.removeprefix("with "))
+                    rows = np.flatnonzero(env == g)
+                    colours, marker = list(map(_class_colour, y[rows])), MARKERS[g % len(MARKERS)]
+                    axes.scatter(across[rows], up[rows], 14, colours, marker=marker, alpha=0.6, linewidths=0)
+                axes.scatter(across[len(y) :], up[len(y) :], 10, BLACK, marker="x", alpha=0.5, linewidths=0.7)
                 axes.set(title=title, xticks=[], yticks=[])
-            keys = [(_class_colour(label), "o") for label in range(len(data["classes"]))][:MOST_IN_LEGEND]
-            keys += [(GREY, MARKERS[g]) for g in range(len(data["envs"]))[:MOST_IN_LEGEND]]
-            legend(figure, [Line2D([], [], color=c, marker=m, linestyle="") for c, m in keys] + handles, labels)
+            handles = [Line2D([], [], color=colour, marker=marker, linestyle="") for _, colour, marker in keys]
+            legend(figure, handles, [label for label, *_ in keys])
 
         caption = "Penultimate features of a sample of images, scaled to unit length, on each panel's first two "
         caption += "principal components. Colour is the class and shape the environment."
@@ -148,8 +144,7 @@ class _Closeup:
 
 
 def _class_colour(label: int) -> str:
-    """Any colour but those of the two kinds of OOD."""
-    return look((0, 3, 4, 5, 6)[label])["color"] if label < 5 else GREY
+    return look(label)["color"] if label < MOST_IN_LEGEND else GREY
 
 
 def _sample(outputs: Outputs, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -68,14 +68,20 @@ class Measured:
     def fpr95(self) -> float:
         return float(np.mean([values[0, 0] for values in self.by_seed.values()]))
 
-    def minus(self, other: Self, comparisons: int = 1) -> dict[str, Difference]:
-        """Paired over the seeds that both have; empty if there is none."""
-        shared = [values - other.by_seed[seed] for seed, values in self.by_seed.items() if seed in other.by_seed]
-        return _summed([np.array(shared)], comparisons) if shared else {}
+    def __sub__(self, other: Self) -> Self:
+        """Seed by seed, for the seeds that both have."""
+        return type(self)({seed: v - other.by_seed[seed] for seed, v in self.by_seed.items() if seed in other.by_seed})
 
-    def minus_unpaired(self, other: Self) -> dict[str, Difference]:
-        """For different networks, which have only the images in common."""
-        return _summed([np.array(list(self.by_seed.values())), -np.array(list(other.by_seed.values()))], 1)
+    def differences(self, comparisons: int = 1) -> dict[str, Difference]:
+        """The mean over seeds of each metric, with an interval widened for so many comparisons; empty without seeds."""
+        return _summed([self._stacked()], comparisons) if self.by_seed else {}
+
+    def change_from(self, other: Self) -> dict[str, Difference]:
+        """The difference from other networks, which share only the images with these."""
+        return _summed([self._stacked(), -other._stacked()], 1) if self.by_seed and other.by_seed else {}
+
+    def _stacked(self) -> np.ndarray:
+        return np.array(list(self.by_seed.values()))
 
 
 def paired_difference(runs: Sequence[Run], detector: str, baseline: str, ood_set: str) -> dict[str, Difference]:
@@ -87,7 +93,7 @@ def paired_difference(runs: Sequence[Run], detector: str, baseline: str, ood_set
     choose("OOD set", ood_set, dict.fromkeys(name for _, name in rates))
     scored = [name for name, on in rates if on == ood_set]
     first, second = (Measured.of(rates[choose("detector", name, scored), ood_set]) for name in (detector, baseline))
-    if not (difference := first.minus(second)):
+    if not (difference := (first - second).differences()):
         raise InputError(f"No run has both {detector} and {baseline}. Add them with `spood empirical score`.")
     return difference
 

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
 from empirical.report.content import Number, Plot, Table
 from theory.files import atomic
 from theory.style import figure
@@ -28,9 +30,8 @@ def write_plot(plot: Plot, stem: Path) -> list[Path]:
     png, pdf = stem.with_suffix(".png"), stem.with_suffix(".pdf")
     with figure(png, *plot.size) as drawing, atomic(pdf) as partial:
         plot.draw(drawing)
-        if engine := drawing.get_layout_engine():
-            engine.execute(drawing)
-            drawing.set_layout_engine(None)  # or each format would be laid out again
+        ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06).execute(drawing)
+        drawing.set_layout_engine(None)  # or each format would be laid out again
         drawing.savefig(partial, metadata={"CreationDate": None})
     return [png, pdf]
 
@@ -47,7 +48,7 @@ def as_csv(table: Table) -> str:
     columns = dict.fromkeys((i, part) for i in range(len(table.columns)) for row in rows for part in row[i])
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_inert(f"{table.columns[i]} {part}".strip()) for i, part in columns)
+    writer.writerow(_inert(_one_line(f"{table.columns[i]} {part}")) for i, part in columns)
     writer.writerows([row[i].get(part) for i, part in columns] for row in rows)
     return text.getvalue()
 

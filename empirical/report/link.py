@@ -186,7 +186,7 @@ def beta_of_agreement(rho: float) -> float | None:
 def _usable_envs(shown: Outputs, data: Data) -> tuple[np.ndarray, list[str]]:
     """The environments that ID images come in, and a warning if any group is small."""
     counts = group_sums(np.ones(len(shown.y)), shown.y, shown.env, (2, len(data["envs"])))
-    used = counts.any(axis=0) | np.any(data["train_counts"] or [0], axis=0)
+    used = counts.any(axis=0) | np.any(data["train_counts"] or [[0]], axis=0)
 
     def named(mask: np.ndarray) -> str:
         return listing(f"{data['classes'][y]} in {data['envs'][g]}" for y, g in np.argwhere(mask & used))

@@ -59,9 +59,14 @@ def _curves(linked: LinkedStudy, axes: Axes) -> None:
         axes,
         [(n.cell, beta, Estimate(y := 100 * rates["measured"], (y, y))) for n, beta, rates in linked.placed],
     )
-    axes.set(xlabel="effective β", ylabel="MSP's FPR95 on spurious OOD, %", ylim=(-3, 103))
+    axes.set(xlabel="effective β", ylabel="MSP's FPR95 on spurious OOD, %", ylim=(-3, 105))
     axes.set_title(f"Networks, and the model at a = {margins[1]:.1f}")
-    axes.legend(loc="best")
+    implied = {network.cell.r: network.link.beta_of_r for network, *_ in linked.placed}
+    for r, beta in implied.items():
+        if beta is not None:
+            axes.plot(beta, 102, color=_colours(linked)[r], marker="|", markersize=9, markeredgewidth=2)
+    axes.plot([], [], "|", color=GREY, markersize=9, markeredgewidth=2, label="β of r (a convention)")
+    axes.legend(loc="best", fontsize=8.5, title="Curves are not forecasts", title_fontsize=8.5, alignment="left")
 
 
 def _shifts(linked: LinkedStudy, axes: Axes) -> None:

@@ -1,5 +1,6 @@
 """The link between one study's networks and the theory, in words and tables."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -29,10 +30,11 @@ def write_links(runs: Sequence[Run], out: Path) -> tuple[list[LinkedStudy], list
     return studies, figures
 
 
-def link_section(linked: LinkedStudy) -> Section:
+def link_section(linked: LinkedStudy, paths: bool = False) -> Section:
+    """`paths` names every run that has a problem by its folder, which a page that is passed on should not."""
     drawn = [link_plot(linked)] if linked.placed or linked.mechanisms else []
     tables = [_estimates(linked), *([_levels(linked)] if linked.placed else [])] if linked.networks else []
-    return Section("Link to the theory", [*_findings(linked), *drawn, *tables, *_problems(linked)])
+    return Section("Link to the theory", [*_findings(linked), *drawn, *tables, *_problems(linked, paths)])
 
 
 def _findings(linked: LinkedStudy) -> list[str]:
@@ -61,14 +63,9 @@ def _mechanism_words(linked: LinkedStudy) -> str:
     if len(shifts) == 1:
         (only,) = shifts
         low, high = only.difference.ci
-        same = (
-            "The two cannot be told apart"
-            if low <= 0 <= high
-            else "It is larger on OOD"
-            if low > 0
-            else "It is smaller on OOD"
-        )
-        return f"Here it adds {only.id_shift} on ID images and {only.ood_shift} on spurious OOD. {same}."
+        same = {1: "It is larger on OOD", 0: "The two cannot be told apart", -1: "It is smaller on OOD"}
+        side = (low > 0) - (high < 0)
+        return f"Here it adds {only.id_shift} on ID images and {only.ood_shift} on spurious OOD. {same[side]}."
     words = f"Over {len(shifts)} networks"
     if (slope := linked.agreement["slope"]) is not None:
         words += f", the shift on spurious OOD is {slope:.2f} times that on ID images"
@@ -78,16 +75,15 @@ def _mechanism_words(linked: LinkedStudy) -> str:
     return f"{words}. The two differ by more than the 95% interval in {count(differing, 'network')}."
 
 
-def _problems(linked: LinkedStudy) -> list[str]:
-    notes = [
-        (f"{cell.label}, seed {seed_of(each.run)}", text)
-        for cell, each in linked.outcomes
-        for text in (each.link.warnings if each.link else [f"Not linked. {each.reason}"])
-    ]
-    return [
-        f"{text} ({listing((f'[{name}]' for name, _ in group), 3)})" if len(linked.outcomes) > 1 else text
-        for text, group in grouped(notes, lambda note: note[1]).items()
-    ]
+def _problems(linked: LinkedStudy, paths: bool) -> list[str]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for cell, each in linked.outcomes:
+        for text in each.link.warnings if each.link else [f"Not linked. {each.reason}"]:
+            label = f"{cell.label.replace(',', '')} seed {seed_of(each.run)}"
+            names[text].append(str(each.run.path) if paths else label)
+    if paths:
+        return [f"{name}: {text}" for text, runs in names.items() for name in runs]
+    return [text + f" ({listing(runs, 3)})" * (len(runs) < len(linked.outcomes)) for text, runs in names.items()]
 
 
 def _rows(linked: LinkedStudy, numbers: Callable[[list[Network]], list[Number]]) -> list[list[str | Number]]:
@@ -103,8 +99,8 @@ def _estimates(linked: LinkedStudy) -> Table:
             _over_seeds(link.a_eff for link in links),
             _over_seeds(link.beta_eff for link in links),
             _over_seeds(link.reliance for link in links),
-            _over_seeds(link.mechanism and link.mechanism.id_shift for link in links),
-            _over_seeds(link.mechanism and link.mechanism.ood_shift for link in links),
+            _over_seeds(link.mechanism.id_shift for link in links if link.mechanism),
+            _over_seeds(link.mechanism.ood_shift for link in links if link.mechanism),
         ]
 
     columns = ["β of r", "margin a", "effective β", "reliance B/A", "shift on ID", "shift on OOD"]

@@ -1,5 +1,7 @@
 """The spurious inputs that a detector accepts most confidently. The only part of a report that needs the data."""
 
+import warnings
+
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
@@ -10,10 +12,13 @@ from empirical.report.drawing import WIDTH, short
 from empirical.report.tables import Study, seed_of
 from empirical.runs.folder import Run
 from empirical.settings import Settings
+from empirical.tasks import load_task
 from theory.errors import InputError
 from theory.metrics import threshold
 
 COLUMNS, ROWS = 10, 2
+PRIVATE = "These images may be private or restricted, so they are left out. Add --pictures to show them."
+GONE = "There are no pictures: the images have moved or changed since the run."
 
 
 def pictures(study: Study, private_too: bool) -> Section:
@@ -21,24 +26,24 @@ def pictures(study: Study, private_too: bool) -> Section:
     if not (rates := study.focus.rates.get((detector, ood_set))):
         return Section("", [])
     seed, run = next(iter(rates.runs.items()))
-    subject = f"{ood_set} by {detector}" + f" ({study.focus.label}, seed {seed_of(run)})" * (len(study.runs) > 1)
-    item: str | Plot = "These images may be private or restricted, so they are left out. Add --pictures to show them."
-    if private_too or run.record["data"]["public"]:
-        item = _sheet(run, rates.results[seed]["detector"], rates.results[seed]["ood_set"], subject)
+    subject = f"{ood_set}, scored by {detector}" + f" ({study.focus.label}, seed {seed_of(run)})" * (
+        len(study.runs) > 1
+    )
+    result = rates.results[seed]
+    item = _sheet(run, result["detector"], result["ood_set"], subject, private_too)
     return Section("Spurious inputs accepted most confidently", [item])
 
 
-def _sheet(run: Run, detector: str, ood_set: str, subject: str) -> str | Plot:
+def _sheet(run: Run, detector: str, ood_set: str, subject: str, private_too: bool) -> str | Plot:
     images, test = run.evaluation["ood"][ood_set]["set"], run.evaluation["test"]
     scores, outputs = run.scores(detector, images).astype(np.float64), run.outputs(images)
     ranked = np.argsort(-scores, kind="stable")
     ranked = ranked[scores[ranked] >= threshold(run.scores(detector, test), run.outputs(test).weight)]
     top = ranked[np.sort(np.unique(outputs.source[ranked], return_index=True)[1])][: COLUMNS * ROWS]
     if not len(top):
-        return f"None is accepted from {subject}."
-    pixels = _pixels(run, ood_set, top)
-    if pixels is None:
-        return "There are no pictures: the images have moved or changed since the run."
+        return f"No image of {subject}, is accepted."
+    if isinstance(pixels := _pixels(run, ood_set, top, private_too), str):
+        return pixels
     logits = outputs.logits[top].astype(np.float64)
     rows = -(-len(top) // COLUMNS)
 
@@ -54,15 +59,19 @@ def _sheet(run: Run, detector: str, ood_set: str, subject: str) -> str | Plot:
     return Plot("accepted-pictures", caption, (WIDTH, 1.45 * rows), draw)
 
 
-def _pixels(run: Run, ood_set: str, rows: np.ndarray) -> np.ndarray | None:
-    """The images, if the data still gives the very set that was scored."""
-    from empirical.tasks import load_task
-
-    ood = run.evaluation["ood"][ood_set]
-    asked = {"half": run.evaluation["half"], "spurious_ood": [ood["spec"]], "nonspurious_ood": [], "detectors": []}
+def _pixels(run: Run, ood_set: str, rows: np.ndarray, private_too: bool) -> np.ndarray | str:
+    """The images if the data still gives the very set that was scored, or else the reason."""
+    settings, ood = run.record["settings"], run.evaluation["ood"][ood_set]
+    if not (private_too or (run.record["data"]["public"] and not settings["transform"])):  # a transform is code
+        return PRIVATE
+    asked = {"half": run.evaluation["half"], "spurious_ood": [ood["spec"]], "nonspurious_ood": []}
+    unused = {"detectors": [], "objective": "erm"}  # a user's files, which may be gone
     try:
-        task = load_task(Settings.from_dict(run.record["settings"] | asked | {"objective": "erm"}))
+        with warnings.catch_warnings(action="ignore"):
+            task = load_task(Settings.from_dict(settings | asked | unused), audit=run.record["audit"])
+        if not (private_too or task.public):  # this set was added to the run later
+            return PRIVATE
         same = [each.data for each in task.ood.values() if each.data.fingerprint == ood["set"]]
-        return np.asarray(same[0].images.pixels()[rows]) if same else None
+        return np.asarray(same[0].images.pixels()[rows]) if same else GONE
     except (InputError, OSError):
-        return None
+        return GONE

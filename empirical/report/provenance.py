@@ -1,10 +1,11 @@
 """What was run, on what. Paths and file names are left out, so that a report can be passed on."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from empirical.report.answers import reference_detector
 from empirical.report.content import Number, Section, Table, percent_spread, plain
-from empirical.report.tables import Cell, Study, seed_of, without_paths
+from empirical.report.tables import TYPE_NAMES, Cell, Study, seed_of, without_paths
 from theory.errors import listing
 
 SETTINGS = ("epochs", "lr", "weight_decay", "batch_size")
@@ -22,7 +23,7 @@ def overview(studies: Sequence[Study]) -> Table:
         cell = study.focus
         detector, ood_set = reference_detector(cell), next(iter(study.ood_sets), "")
         rates = cell.rates.get((detector, ood_set))
-        numbers = map(percent_spread, (cell.accuracy, cell.worst_group_accuracy, rates and rates.fpr95))
+        numbers = map(percent_spread, (cell.accuracy, cell.worst_group_accuracy, rates.fpr95 if rates else None))
         return [study.title, cell.label, f"{detector} on {ood_set}" if rates else "", plain(len(study.runs)), *numbers]
 
     columns = ["study", "shown at", "FPR95 of", "runs", "accuracy", "worst group", "FPR95"]
@@ -31,10 +32,11 @@ def overview(studies: Sequence[Study]) -> Table:
 
 
 def every_result(studies: Sequence[Study]) -> Table:
+    def numbers(r: float | None, seed: int, result: Any) -> Iterable[Number]:
+        return map(plain, (r, seed, *(result[key] for key in RATES), *result["fpr95_ci"], *result["auroc_ci"]))
+
     rows: list[list[str | Number]] = [
-        [study.title, cell.objective, detector, name, study.ood_sets[name], plain(cell.r), plain(seed)]
-        + [plain(result[key]) for key in RATES]  # type: ignore[literal-required]
-        + [plain(end) for end in (*result["fpr95_ci"], *result["auroc_ci"])]
+        [study.title, cell.objective, detector, name, study.ood_sets[name], *numbers(cell.r, seed, result)]
         for study in studies
         for cell in study.cells
         for (detector, name), rates in cell.rates.items()
@@ -47,15 +49,17 @@ def every_result(studies: Sequence[Study]) -> Table:
 def _facts(study: Study) -> Table:
     records = [run.record for run in study.runs]
     record, data = records[0], records[0]["data"]
+    half = study.runs[0].evaluation["half"]
     trained = {"optimiser": (record["training"] or {}).get("optimiser"), **{k: record["settings"][k] for k in SETTINGS}}
     ruled_out = (f"{name}: {why}" for run in study.runs for name, why in run.evaluation["ruled_out"].items())
     facts = {
-        "data": f"{data['name']}: {data['variant']}",
+        "data": data["variant"],
         "the paper's data": "yes" if data["as_in_paper"] else "no",
         "classes": listing(data["classes"], 30),
         "environments": listing(data["envs"], 30),
         "median image size": " × ".join(map(str, data["native_size"])),
-        "protocol": f"{record['settings']['protocol']}, on {study.runs[0].evaluation['half']} images",
+        "protocol": record["settings"]["protocol"],
+        "evaluated on": "all test images" if half == "all" else f"the {half} half",
         "network": without_paths(str(record["network"]["arch"])),
         "training": "elsewhere" if record["audit"] else _pairs(trained),
         "detectors": ", ".join(study.detectors),
@@ -73,7 +77,7 @@ def _ood_sets(study: Study) -> Table:
         seed, result = next(iter(rates.results.items()))
         ood = rates.runs[seed].evaluation["ood"][result["ood_set"]]
         size = " × ".join(map(str, ood["native_size"]))
-        rows[name] = [name, ood["type"].replace("non", "non-"), ood["set"], size, plain(result["n_ood"], ",")]
+        rows[name] = [name, TYPE_NAMES[ood["type"]], ood["set"], size, plain(result["n_ood"], ",")]
     columns = ["OOD set", "type", "fingerprint", "median size", "images"]
     return Table("ood-sets", "The OOD sets", columns, [rows[name] for name in study.ood_sets])
 

@@ -127,10 +127,7 @@ def groups(test: Outputs, classes: list[str], envs: list[str]) -> list[Group]:
     shape = len(classes), len(envs)
     counts = group_sums(np.ones(len(test.y)), test.y, test.env, shape)
     right = group_sums(test.logits.argmax(axis=1) == test.y, test.y, test.env, shape)
-    return [
-        Group(classes[y], envs[g], int(n), *((float(right[y, g] / n), _wilson(right[y, g], n)) if n else (None, None)))
-        for (y, g), n in np.ndenumerate(counts)
-    ]
+    return [_group(classes[y], envs[g], int(right[y, g]), int(counts[y, g])) for y, g in np.ndindex(shape)]
 
 
 def group_sums(values: np.ndarray, y: np.ndarray, env: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -186,7 +183,7 @@ class _Contrasts:
             half = half_width(self.variance[rows, g].sum(0), self.doubt[rows, g].sum(0), tail) / rows.sum()
             levels = self.mean[present, g].mean(axis=0) if self.seen[present, g].all() else [None] * len(classes)
             columns = zip(classes, levels, self.shift[rows, g].mean(axis=0), half, strict=True)
-            shifts += [_shift(label, envs[g], *column) for label, *column in columns]
+            shifts += [_shift(label, envs[g], level, shift, reach) for label, level, shift, reach in columns]
         return shifts
 
     def within_classes(self, classes: list[str], envs: list[str], tail: float) -> list[Shift]:
@@ -208,10 +205,13 @@ def _shift(label: str, env: str, level: float | None, shift: float, half: float)
     return Shift(label, env, level and float(level), float(shift), (float(shift - half), float(shift + half)))
 
 
-def _wilson(hits: float, n: float) -> tuple[float, float]:
+def _group(label: str, env: str, hits: int, n: int) -> Group:
+    if not n:
+        return Group(label, env, 0, None, None)
     z = special.ndtri(0.975)
     centre, half = hits + z**2 / 2, z * np.sqrt(hits * (n - hits) / n + z**2 / 4)
-    return max(float((centre - half) / (n + z**2)), 0.0), min(float((centre + half) / (n + z**2)), 1.0)
+    low, high = np.clip([(centre - half) / (n + z**2), (centre + half) / (n + z**2)], 0, 1).tolist()
+    return Group(label, env, n, hits / n, (low, high))
 
 
 def _largest(shifts: list[Shift]) -> Shift | None:

@@ -22,7 +22,9 @@ def reliance_tables(reliance: Reliance) -> list[Table]:
 
     def grid(name: str, title: str, entries: Sequence[Group | Shift], show: Callable[[Any], Number]) -> list[Table]:
         cells = {(entry.label, entry.env): show(entry) for entry in entries}
-        rows = [[label, *(cells.get((label, env), MISSING) for env in envs)] for label in classes]
+        rows: list[list[str | Number]] = [
+            [label, *(cells.get((label, env), MISSING) for env in envs)] for label in classes
+        ]
         return [Table(name, title, ["class", *envs], rows)] if entries else []
 
     predicted = "Share predicted as each class, all true classes weighing the same, %: share, shift [interval]"

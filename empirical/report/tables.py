@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar, cast
 
 from empirical.fingerprint import fingerprint
 from empirical.runs.folder import Result, Run
 
 AUDIT = "audit"  # stands in for the objective of a network that was trained elsewhere
+TYPE_NAMES = {"spurious": "spurious", "nonspurious": "non-spurious"}
 CONTROL_TOLERANCE = 0.1
 NOT_RECIPE = {"dataset", "r", "seed", "objective", "protocol", "half", "variant", "data_dir", "device", "detectors"}
 NOT_RECIPE |= {"spurious_ood", "nonspurious_ood", "weights", "transform"}  # the last two may be private paths
@@ -50,8 +51,8 @@ class Rates:
     runs: dict[int, Run]  # by seed
     results: dict[int, Result]
 
-    def spread(self, metric: Any) -> Spread:
-        return Spread.of(result[metric] for result in self.results.values())  # type: ignore[literal-required]
+    def spread(self, metric: str) -> Spread:
+        return Spread.of(cast(dict[str, float], result)[metric] for result in self.results.values())
 
     @property
     def fpr95(self) -> Spread:
@@ -240,7 +241,9 @@ def _titles(runs: list[Run]) -> list[str]:
 
 def _title(run: Run) -> str:
     data, half = run.record["data"], run.evaluation["half"]
-    name = data["name"] if data["variant"] in ("", data["name"]) else f"{data['name']} ({data['variant']})"
+    name = (
+        data["variant"] if data["variant"].lower().startswith(data["name"]) else f"{data['name']} ({data['variant']})"
+    )
     how = AUDIT if run.record["audit"] else f"{run.record['settings']['protocol']} protocol"
     return f"{name}, {how}" + ("" if half == "all" else f", {half} half")
 

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from made_up_runs import write_run, write_sweep
+from scipy import stats
+
+from empirical.report.difference import RESAMPLES, Measured, paired_difference
+from theory.errors import InputError
+
+
+def test_the_difference_is_that_of_the_means_over_seeds(tmp_path):
+    runs = write_sweep(tmp_path, rs=(0.8,))
+    found = paired_difference(runs, "mahalanobis", "msp", "backgrounds")
+    for metric, sign in (("fpr95", -1), ("auroc", 1)):
+        gaps = [run.evaluation["results"][4][metric] - run.evaluation["results"][0][metric] for run in runs]
+        assert found[metric].mean == pytest.approx(np.mean(gaps))
+        assert found[metric].clear
+        assert np.sign(found[metric].mean) == sign
+
+
+def test_pairing_leaves_no_doubt_about_two_detectors_that_agree(tmp_path):
+    runs = write_sweep(tmp_path, rs=(0.8,), detectors=(("msp", 0.0), ("twin", 0.0)))
+    assert paired_difference(runs, "twin", "msp", "backgrounds")["fpr95"].ci == (0, 0)
+
+
+def test_without_noise_from_images_the_intervals_are_students_and_welchs():
+    def steady(values):
+        return Measured({seed: np.full((1 + RESAMPLES, 2), value) for seed, value in enumerate(values)})
+
+    first, second = [0.3, 0.5, 0.35, 0.42], [0.1, 0.2, 0.22, 0.12]
+    paired = (steady(first) - steady(second)).differences()["fpr95"]
+    assert paired.ci == pytest.approx(tuple(stats.ttest_rel(first, second).confidence_interval()))
+    apart = steady(first).change_from(steady(second[:3]))["fpr95"]
+    assert apart.ci == pytest.approx(tuple(stats.ttest_ind(first, second[:3], equal_var=False).confidence_interval()))
+
+
+def test_with_one_seed_the_interval_has_the_width_that_fresh_images_give(tmp_path):
+    runs = [write_run(tmp_path / str(seed), seed=seed, detectors=(("a", 0.0), ("b", 1.0))) for seed in range(40)]
+    found = [paired_difference([run], "b", "a", "backgrounds")["auroc"] for run in runs]
+    claimed = np.mean([each.ci[1] - each.mean for each in found]) / 1.96
+    assert claimed == pytest.approx(np.std([each.mean for each in found]), rel=0.3)
+
+
+def test_runs_that_differ_in_more_than_the_seed_are_refused(tmp_path):
+    runs = write_sweep(tmp_path, seeds=1)
+    with pytest.raises(InputError, match="3 settings"):
+        paired_difference(runs, "energy", "msp", "backgrounds")
+    with pytest.raises(InputError, match="Choose from: msp, energy"):
+        paired_difference(runs[:1], "knn", "msp", "backgrounds")
