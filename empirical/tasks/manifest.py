@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -92,32 +93,24 @@ def load(settings: Settings, as_listed: bool) -> Draft:
         test=test,
         own_ood={name: partial(select, kind, name) for kind in OOD_SPLITS for name in defaults[kind]},
         default_ood=defaults,
-        held_out=tuple(map(str, settings.holdout_class)),
+        held_out=tuple(map(_name, settings.holdout_class)),
     )
 
 
 def _entries(settings: Settings) -> list[Entry]:
     """The rows in use. A held-out class keeps its test rows alone, as a spurious OOD set."""
     file = Path(settings.dataset).expanduser()
-    entries, held = _read(file), set(map(str, settings.holdout_class))
+    entries, held = _read(file), set(map(_name, settings.holdout_class))
     tested = {entry.label for entry in entries if entry.split == "test"}
     if unknown := sorted(held - tested):
         raise InputError(
             f"No test row has the label {unknown[0]!r} to hold out. They have: {listing(sorted(tested), 10)}."
         )
-    entries = [
-        entry._replace(split="spurious") if entry.split == "test" and entry.label in held else entry
-        for entry in entries
-        if entry.split not in ("train", "val") or entry.label not in held
-    ]
+    entries = [entry for entry in entries if entry.split not in ("train", "val") or entry.label not in held]
+    entries = [e._replace(split="spurious") if e.split == "test" and e.label in held else e for e in entries]
     names = _ood_names(entries)
-    shared = set(names["spurious"]) & set(names["nonspurious"])
-    return [
-        entry._replace(label=f"{entry.label}-nonspurious")
-        if entry.split == "nonspurious" and entry.label in shared
-        else entry
-        for entry in entries
-    ]
+    clashing = {("nonspurious", name) for name in names["spurious"]}
+    return [e._replace(label=f"{e.label}-nonspurious") if (e.split, e.label) in clashing else e for e in entries]
 
 
 def _read(file: Path) -> list[Entry]:
@@ -132,8 +125,13 @@ def _read(file: Path) -> list[Entry]:
             empty = "path" if not path else "label" if not label else "env"
             raise InputError(f"{file}, line {line}: the {empty} is empty. Every {split} row needs one.")
         path = os.path.join(folder, path.replace("\\", "/"))  # noqa: PTH118 (a Path for each row is slow)
-        entries.append(Entry(line, path, split, label or split, env))
+        entries.append(Entry(line, path, split, _name(label) or split, _name(env)))
     return entries
+
+
+def _name(text: object) -> str:
+    """An accented letter has two encodings, and a Mac's file names use the rarer one."""
+    return unicodedata.normalize("NFC", str(text))
 
 
 def _ood_names(entries: list[Entry]) -> Defaults:
@@ -145,8 +143,8 @@ def _classes(inside: list[Entry], settings: Settings, as_listed: bool) -> tuple[
     if settings.classes is None:
         classes = _distinct(labels, "labels", file)
     else:
-        held = set(map(str, settings.holdout_class))
-        classes = tuple(name for name in map(str, settings.classes) if name not in held)
+        held = set(map(_name, settings.holdout_class))
+        classes = tuple(name for name in map(_name, settings.classes) if name not in held)
     if len(set(classes)) < max(len(classes), 2):
         raise InputError(f"A task needs two or more classes, each named once, not: {listing(classes, 10)}.")
     if unlisted := sorted(labels.difference(classes)):
@@ -164,12 +162,14 @@ def _classes(inside: list[Entry], settings: Settings, as_listed: bool) -> tuple[
 
 
 def _distinct(names: Iterable[str], what: str, file: Path) -> tuple[str, ...]:
-    """The names in order. Two that differ only in letter case are more likely a slip than two things."""
+    """The names in order. Two that differ only in how their letters are set are more likely a slip."""
     seen: dict[str, str] = {}
     for name in sorted(set(names)):
-        if (other := seen.setdefault(name.casefold(), name)) != name:
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)) != name:
             both = ", or list both in --classes" if what == "labels" else ""
-            raise InputError(f"{file}: the {what} {other!r} and {name!r} differ only in letter case. Use one{both}.")
+            raise InputError(
+                f"{file}: the {what} {other!r} and {name!r} differ only in letter case or width. Use one{both}."
+            )
     return tuple(seen.values())
 
 

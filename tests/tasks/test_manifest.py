@@ -126,6 +126,11 @@ def test_faults_are_named(file, old, new, message):
         load(file)
 
 
+def test_both_encodings_of_an_accent_are_one_name(file):
+    file.write_text(file.read_text().replace("NA", "\u00e9", 3).replace("NA", "e\u0301"), encoding="utf-8")
+    assert load(file).classes == load(file, classes=("01", "e\u0301")).classes == ("01", "\u00e9")
+
+
 def test_r_does_not_apply(file):
     with pytest.raises(InputError, match="--r does not apply"):
         load(file, r=0.9)
