@@ -1,3 +1,216 @@
+"""`spood empirical`: experiments on real networks."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
-app = typer.Typer()
+from empirical.names import literal
+from empirical.settings import Settings
+from theory.errors import InputError, choose
+
+from .options import DATA, EVALUATION, NETWORK, OPTIONS, settings_options
+from .output import DEFAULT_OUT, Json, Out, print_json, print_table
+
+if TYPE_CHECKING:
+    from empirical.runs.sweep import Launcher
+
+app = typer.Typer(
+    help="Train networks, score OOD detectors, audit a model.",
+    epilog="Example: spood empirical run --dataset colormnist --epochs 3",
+    no_args_is_help=True,
+)
+
+SWEPT = ("r", "objective", "seed")
+Tune = Annotated[
+    bool, typer.Option("--tune", help="Choose lr and weight decay on the paper's grid, by validation loss.")
+]
+LauncherName = Annotated[str, typer.Option("--launcher", help="local, or slurm.")]
+Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Slurm option, such as partition=gpu.")]
+
+
+@app.command(epilog="Example: spood empirical run --dataset colormnist --r 0.49 --detectors energy,gram")
+@settings_options(OPTIONS)
+def run(given: dict[str, Any], tune: Tune = False, out: Out = DEFAULT_OUT, json: Json = False) -> None:
+    """Train one network and score its OOD detectors. What is already in the run's folder is reused."""
+    from empirical.runs.sweep import sweep
+
+    from .results import exit_on, print_run
+
+    done = sweep([Settings(**given)], out, tune=tune)
+    exit_on(done.failures, any_finished=False)
+    if json:
+        print_json({"runs": [done.runs[0].summary()]})
+    else:
+        print_run(done.runs[0])
+
+
+@app.command(epilog="Example: spood empirical sweep --r 0.25,0.45 --objective erm,gdro --seed 0,1,2,3")
+@settings_options(OPTIONS, lists=SWEPT)
+def sweep(
+    given: dict[str, Any],
+    tune: Tune = False,
+    launcher: LauncherName = "local",
+    slurm: Slurm = None,
+    out: Out = DEFAULT_OUT,
+    json: Json = False,
+) -> None:
+    """Make a run for every r, objective and seed, and average over the seeds. Exits 1 if any run failed."""
+    from empirical.runs.sweep import grid, sweep
+
+    from .results import exit_on, print_sweep
+
+    axes = {name: given.pop(name) for name in SWEPT if name in given}
+    done = sweep(grid(Settings(**given), **axes), out, tune=tune, launcher=_launcher(launcher, slurm))
+    if json and done.runs:
+        failed = [{"run": name, "error": str(error)} for name, error in done.failures.items()]
+        print_json({"runs": [each.summary() for each in done.runs], "failures": failed})
+    elif done.runs:
+        print_sweep(done.runs)
+    exit_on(done.failures, bool(done.runs))
+
+
+@app.command(epilog="Example: spood empirical score runs --detectors knn,mine.py:MaxLogit")
+@settings_options(["detectors", "taps", "head", "data_dir", "device"])
+def score(
+    given: dict[str, Any],
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders that hold them.")],
+    json: Json = False,
+) -> None:
+    """Add detectors to finished runs, without training again."""
+    from empirical.runs.folder import open_runs
+    from empirical.runs.single import add_detectors
+
+    from .results import print_run, print_sweep
+
+    if not given.get("detectors"):
+        raise InputError("Name the detectors to add with --detectors.")
+    done = add_detectors(open_runs(*runs), **given)
+    if json:
+        print_json({"runs": [each.summary() for each in done]})
+    elif len(done) == 1:
+        print_run(done[0])
+    else:
+        print_sweep(done)
+
+
+@app.command(
+    epilog="Example: spood empirical evaluate --dataset scans.csv --arch resnet50 --weights model.pt "
+    "--classes benign,malignant --input-size 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
+)
+@settings_options(DATA | NETWORK | EVALUATION)
+def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) -> None:
+    """Audit a network trained elsewhere: does it rely on the environment, and which OOD inputs does it accept?"""
+    from empirical.report.reliance import reliance
+    from empirical.runs.single import evaluate
+
+    from .reliance import print_reliance
+    from .results import print_run
+
+    if missing := [f"--{name}" for name in ("dataset", "arch", "weights") if name not in given]:
+        raise InputError(f"An audit guesses nothing. Give {', '.join(missing)}.")
+    audit = evaluate(Settings(**given), out)
+    if json:
+        print_json({"runs": [audit.summary() | {"reliance": reliance(audit).to_json()}]})
+    else:
+        print_reliance(reliance(audit))
+        print_run(audit)
+
+
+@app.command(epilog="Example: spood empirical detect runs/RUN new_images/ --detectors energy")
+def detect(
+    run: Annotated[Path, typer.Argument(help="One run folder.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
+    device: Annotated[str, typer.Option(help=OPTIONS["device"].help)] = Settings.device,
+    json: Json = False,
+) -> None:
+    """Accept or reject new images, at the threshold that keeps 95% of the run's validation images."""
+    from empirical.detection import detect
+    from empirical.runs.folder import open_run
+
+    found = detect(open_run(run), images, [name.strip() for name in detectors.split(",") if name.strip()], device)
+    if json:
+        print_json({"detections": [asdict(row) for row in found]})
+        return
+    print_table(
+        "A score at or above the threshold is accepted as in-distribution",
+        ["image", "prediction", "detector", "verdict", "score", "threshold"],
+        [
+            [
+                r.path,
+                r.prediction,
+                r.detector,
+                "accept" if r.accepted else "reject",
+                f"{r.score:.6g}",
+                f"{r.threshold:.6g}",
+            ]
+            for r in found
+        ],
+        labels=4,
+    )
+
+
+@app.command(epilog="Example: spood empirical reproduce 4 --protocol released")
+@settings_options(
+    [
+        "protocol",
+        "seed",
+        "epochs",
+        "data_dir",
+        "variant",
+        "spurious_ood",
+        "nonspurious_ood",
+        "half",
+        "device",
+        "compile",
+    ],
+    lists=["seed"],
+)
+def reproduce(
+    given: dict[str, Any],
+    table: Annotated[str, typer.Argument(help="1 to 10, a comma list of those, or all.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it takes, and run nothing.")] = False,
+    tune: Tune = False,
+    launcher: LauncherName = "local",
+    slurm: Slurm = None,
+    out: Out = DEFAULT_OUT,
+    json: Json = False,
+) -> None:
+    """Measure the paper's tables, and print them beside the published figures. Four seeds unless --seed is given."""
+    from empirical.runs.reproduce import SEEDS, Reproduction
+
+    from .paper import print_cells, print_plan
+    from .results import exit_on
+
+    seeds, launch = given.pop("seed", SEEDS), _launcher(launcher, slurm)
+    work = Reproduction(table.split(","), Settings(**given), seeds, out)
+    plan = work.plan(tune)
+    print_plan(plan, to_stdout=dry_run and not json)
+    if dry_run:
+        if json:
+            print_json(asdict(plan))
+        return
+    cells, done = work.measure(tune, launch)
+    if json:
+        runs = [each.summary() for each in done.runs]
+        print_json(asdict(plan) | {"cells": [asdict(cell) for cell in cells], "runs": runs})
+    else:
+        print_cells(cells, work.settings)
+    exit_on(done.failures, bool(done.runs))
+    if not done.runs:
+        raise InputError("Nothing could be run without the data named above.")
+
+
+def _launcher(name: str, options: list[str] | None) -> "Launcher":
+    from empirical.runs.execute import execute
+    from empirical.runs.slurm import submit
+
+    if choose("launcher", name, ("local", "slurm")) == "slurm":
+        pairs = (option.partition("=") for option in options or ())
+        return partial(submit, options={key.replace("-", "_"): literal(value) for key, _, value in pairs})
+    if options:
+        raise InputError("--slurm options need --launcher slurm.")
+    return execute

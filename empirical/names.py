@@ -70,7 +70,7 @@ class Spec:
         file, separator, rest = text.strip().rpartition(".py:")
         name, *options = rest.split("@")
         pairs = (option.partition("=") for option in options)
-        return cls(file + separator + name, {key: _literal(value) if equals else True for key, equals, value in pairs})
+        return cls(file + separator + name, {key: literal(value) if equals else True for key, equals, value in pairs})
 
     def entry(self, kind: str, table: dict[str, str]) -> str:
         return self.name if ":" in self.name else table[choose(kind, self.name, table)]
@@ -127,7 +127,7 @@ def _run_file(path: Path) -> Any:
     return sys.modules[name]
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     try:
         return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
     except (ValueError, SyntaxError):

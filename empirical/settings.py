@@ -9,6 +9,7 @@ from empirical.names import DETECTORS, OBJECTIVES, PAPER_DETECTORS, Spec, source
 from theory.errors import InputError, choose
 
 PROTOCOLS = ("controlled", "released")
+OPTIMIZERS = ("sgd", "nesterov", "adam")
 HALVES = ("all", "dev", "test")
 
 
@@ -43,11 +44,13 @@ class Settings:
     # Training
     objective: str = "erm"
     epochs: int = 30
+    optimizer: str | None = None
     lr: float | None = None
     weight_decay: float | None = None
     batch_size: int | None = None
     fast: bool = True
     compile: bool | None = None  # None: only if the run is long enough to repay it
+    checkpoint_every: float = 30.0  # seconds
 
     # Evaluation
     detectors: tuple[str, ...] = PAPER_DETECTORS
@@ -65,6 +68,7 @@ class Settings:
                 object.__setattr__(self, name, str(value))
         choose("protocol", self.protocol, PROTOCOLS)
         choose("half", self.half, HALVES)
+        choose("optimizer", self.optimizer or "sgd", OPTIMIZERS)
         source_file(Spec.parse(self.objective).entry("objective", OBJECTIVES))
         for detector in self.detectors:
             source_file(Spec.parse(detector).entry("detector", DETECTORS))

@@ -8,3 +8,10 @@ def private_cache(tmp_path_factory):
     """Tests use neither the user's cache nor the network."""
     os.environ["SPOOD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session")
+def toy_manifest(tmp_path_factory):
+    import toy
+
+    return toy.write_manifest(tmp_path_factory.mktemp("toy"))

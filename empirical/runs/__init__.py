@@ -1,0 +1,1 @@
+"""Run folders, and the sweeps and launchers that fill them. Importing this package loads no torch."""

@@ -60,6 +60,8 @@ class Fitted(TypedDict):
     key: str
     spec: str  # as named, with a user's file made absolute
     source: str  # digest of the file that defines the detector
+    taps: list[str] | None
+    head: str | None
     threshold: float | None  # keeps 95% of the validation set, if there is one
 
 
@@ -192,6 +194,14 @@ def open_runs(*paths: str | Path) -> list[Run]:
     if not runs:
         raise InputError(f"No finished run in {listing(paths)}. Make one with `spood empirical run`.")
     return runs
+
+
+def open_run(path: str | Path) -> Run:
+    """The one run in or below a folder, on the half that has the most detectors."""
+    runs = open_runs(path)
+    if len(folders := {run.path for run in runs}) > 1:
+        raise InputError(f"{path} holds {len(folders)} runs. Name one: {listing(sorted(folders), 3)}.")
+    return max(runs, key=lambda run: len(run.evaluation["detectors"]))
 
 
 def read_json(path: Path) -> Any:

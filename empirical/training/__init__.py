@@ -1,0 +1,1 @@
+"""The one trainer, the networks that it trains, and the fast paths that wrap it."""

@@ -1,0 +1,54 @@
+"""How `spood empirical reproduce` prints its plan and its tables."""
+
+import sys
+from collections.abc import Sequence
+
+from empirical.report.tables import Spread
+from empirical.runs.reproduce import Cell, Plan
+from empirical.settings import Settings
+
+from .output import percent, print_table
+
+
+def print_plan(plan: Plan, to_stdout: bool) -> None:
+    left = plan.runs_needed - plan.runs_trained - plan.runs_blocked
+    lines = [
+        f"Table {', '.join(map(str, plan.tables))}: {plan.runs_needed} runs. {left} to train, "
+        f"{plan.runs_trained} already trained, {plan.runs_blocked} without data.",
+        *([f"Tuning takes up to {plan.tuning_runs} more."] if plan.tuning_runs else []),
+        *(f"Missing: {line}" for line in plan.missing),
+    ]
+    print(*lines, sep="\n", file=sys.stdout if to_stdout else sys.stderr)
+
+
+def print_cells(cells: Sequence[Cell], settings: Settings) -> None:
+    how = f"{settings.protocol} protocol, {settings.epochs} epochs"
+    how += "" if settings.epochs == Settings.epochs else f" (the paper has {Settings.epochs})"
+    how += "" if settings.half == "all" else f", {settings.half} half"
+    for table in dict.fromkeys(cell.table for cell in cells):
+        own = [cell for cell in cells if cell.table == table]
+        metrics = list(dict.fromkeys(cell.metric for cell in own))
+        keys = ["dataset", "r", "objective", *(["detector", "ood"] if own[0].ood else [])]
+        rows: dict[tuple[object, ...], list[Cell]] = {}
+        for cell in own:
+            rows.setdefault(tuple(getattr(cell, key) for key in keys), []).append(cell)
+        print_table(
+            f"Table {table}, in percent: {how}",
+            [*keys, "data", "seeds", *(heading for metric in metrics for heading in (metric, "paper"))],
+            [
+                [
+                    *key,
+                    row[0].status,
+                    row[0].measured.n if row[0].measured else 0,
+                    *(_text(spread) for cell in row for spread in (cell.measured, cell.published)),
+                ]
+                for key, row in rows.items()
+            ],
+            labels=len(keys) + 1,
+        )
+
+
+def _text(spread: Spread | None) -> str:
+    if spread is None:
+        return "-"
+    return percent(spread.mean, 2) + ("" if spread.sd is None else f" ± {percent(spread.sd, 2)}")

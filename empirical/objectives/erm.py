@@ -1,0 +1,13 @@
+"""Empirical risk minimisation."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from empirical.objectives.base import Batch, Network, Objective
+
+
+class ERM(Objective):
+    """Mean cross-entropy."""
+
+    def loss(self, model: Network, batch: Batch, progress: Tensor) -> Tensor:
+        return F.cross_entropy(model(batch.x).logits, batch.y)

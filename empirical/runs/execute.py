@@ -1,0 +1,71 @@
+"""Running jobs to their end in this process or, with several GPUs, in one process for each."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+
+from empirical.runs.folder import Run
+from empirical.runs.job import Job, plan
+from empirical.runs.measure import measure
+from empirical.settings import Settings
+
+Outcome = Run | Exception | None  # None for a tuning job, which is never evaluated
+
+
+def execute(jobs: Sequence[Job]) -> list[Outcome]:
+    """One outcome for each job. Finished jobs cost no torch, and one that fails does not stop the rest."""
+    unfinished = [job for job in jobs if not job.has_weights or job.work_left()]
+    errors: dict[Job, Exception] = {}
+    measured: dict[Job, Future[Outcome]] = {}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        if unfinished:
+            from empirical.training.devices import find_devices
+            from empirical.worker import work
+
+            devices = find_devices(unfinished[0].settings.device)
+            untrained = [job for job in unfinished if not job.has_weights and not job.audit]
+            if len(devices) > 1 and len(untrained) > 1:
+                errors = _spread(untrained, [str(device) for device in devices])
+            for job, error in work([job for job in unfinished if job not in errors and job.work_left()], devices[0]):
+                if error:
+                    errors[job] = error
+                else:
+                    measured[job] = pool.submit(_conclude, job)
+        measured |= {job: pool.submit(_conclude, job) for job in jobs if job not in errors and job not in measured}
+    return [errors.get(job) or measured[job].result() for job in jobs]
+
+
+def execute_remotely(requests: Sequence[tuple[Settings, Path, bool]]) -> list[str | None]:
+    """What another process runs: it plans each `(settings, out, tuning)` anew, and returns each one's error."""
+    outcomes = execute([plan(settings, out, tuning=tuning) for settings, out, tuning in requests])
+    return [str(outcome) if isinstance(outcome, Exception) else None for outcome in outcomes]
+
+
+def request(job: Job, device: str) -> tuple[Settings, Path, bool]:
+    return replace(job.asked, device=device), job.folder.path.parent, job.tuning
+
+
+def _conclude(job: Job) -> Outcome:
+    try:
+        with job.lock:
+            return None if job.tuning else measure(job)
+    except Exception as error:
+        return error
+
+
+def _spread(jobs: Sequence[Job], devices: Sequence[str]) -> dict[Job, Exception]:
+    shares = [(device, jobs[turn :: len(devices)]) for turn, device in enumerate(devices[: len(jobs)])]
+    errors: dict[Job, Exception] = {}
+    with ProcessPoolExecutor(len(shares), get_context("spawn"), _log_plainly) as pool:
+        futures = [pool.submit(execute_remotely, [request(job, device) for job in share]) for device, share in shares]
+        for (_, share), future in zip(shares, futures, strict=True):
+            messages = [str(future.exception())] * len(share) if future.exception() else future.result()
+            errors |= {job: RuntimeError(text) for job, text in zip(share, messages, strict=True) if text is not None}
+    return errors
+
+
+def _log_plainly() -> None:
+    os.environ["TTY_COMPATIBLE"] = "0"  # several progress bars would overwrite each other

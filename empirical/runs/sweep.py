@@ -1,0 +1,88 @@
+"""Many runs from one request: grids of settings, and the paper's search for hyperparameters."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from empirical.runs.execute import Outcome, execute
+from empirical.runs.folder import Run
+from empirical.runs.job import Job, plan
+from empirical.runs.measure import cross_entropy
+from empirical.settings import Settings
+from theory.errors import InputError
+
+Launcher = Callable[[Sequence[Job]], list[Outcome]]
+
+MOST_RUNS = 10_000
+GRID = {"lr": (1e-4, 1e-3, 5e-3, 1e-2), "weight_decay": (1e-4, 1e-3, 1e-2, 5e-2)}  # the paper's Appendix F
+
+
+@dataclass(frozen=True)
+class Sweep:
+    runs: list[Run]
+    failures: dict[str, Exception]  # by the run folder's name
+
+
+def grid(settings: Settings, **values: Iterable[Any]) -> list[Settings]:
+    """Every combination of the values.
+
+    >>> [(s.r, s.seed) for s in grid(Settings(), r=[0.25, 0.45], seed=[0, 1])]
+    [(0.25, 0), (0.25, 1), (0.45, 0), (0.45, 1)]
+    """
+    combined = [settings]
+    for name, choices in values.items():
+        distinct = list(dict.fromkeys(choices))
+        if len(combined) * len(distinct) > MOST_RUNS:
+            raise InputError(f"A sweep holds at most {MOST_RUNS:,} runs. Split this one.")
+        combined = [replace(each, **{name: choice}) for each, choice in product(combined, distinct)]
+    return combined
+
+
+def sweep(
+    requests: Iterable[Settings], out: str | Path = "runs", *, tune: bool = False, launcher: Launcher = execute
+) -> Sweep:
+    """Make every run that is not yet there. With `tune`, each uses the grid's best learning rate and weight decay."""
+    requests = list(requests)
+    jobs = [plan(settings, out) for settings in requests]
+    failures: dict[str, Exception] = {}
+    if tune:
+        best = _tune(requests, Path(out), launcher)
+        failures = {
+            job.name: ArithmeticError("No point of the grid could be trained.")
+            for job in jobs
+            if not best[replace(job.asked, seed=0)]
+        }
+        jobs = [plan(replace(each, **found), out) for each in requests if (found := best[replace(each, seed=0)])]
+    jobs = list({(job.name, job.asked.half): job for job in jobs}.values())
+    outcomes = launcher(jobs)
+    failures |= {
+        job.name: outcome for job, outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, Exception)
+    }
+    return Sweep([outcome for outcome in outcomes if isinstance(outcome, Run)], failures)
+
+
+def _tune(requests: Sequence[Settings], out: Path, launcher: Launcher) -> dict[Settings, dict[str, Any]]:
+    """Search once for each request apart from its seed, with the first seed. A value that was given stays fixed."""
+    candidates: dict[Settings, list[Job]] = {}
+    for settings in requests:
+        if settings.protocol == "released":
+            raise InputError("--tune needs the controlled protocol: the released one fixes its own optimiser.")
+        if (shared := replace(settings, seed=0)) not in candidates:
+            free = {name: values for name, values in GRID.items() if getattr(settings, name) is None}
+            candidates[shared] = [plan(point, out, tuning=True) for point in grid(settings, **free)]
+    jobs = [job for group in candidates.values() for job in group]
+    losses = {}
+    for job, outcome in zip(jobs, launcher(jobs), strict=True):
+        if outcome is None and job.task.val:
+            losses[job] = cross_entropy(job.folder.outputs(job.task.val.fingerprint))
+        elif isinstance(outcome, Exception) and not isinstance(outcome, ArithmeticError):
+            raise outcome  # only divergence says something about a point of the grid
+    winners = {
+        shared: min((job for job in group if job in losses), key=losses.__getitem__, default=None)
+        for shared, group in candidates.items()
+    }
+    return {
+        shared: {name: getattr(job.settings, name) for name in GRID} if job else {} for shared, job in winners.items()
+    }

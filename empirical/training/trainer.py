@@ -1,0 +1,199 @@
+"""The one trainer. All of its state is tensors and every epoch is drawn from the seed, so it resumes exactly."""
+
+import inspect
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.models import ResNet
+
+from empirical import names
+from empirical.objectives.base import Batch, Network, Objective
+from empirical.runs.job import group_counts
+from empirical.settings import Settings
+from empirical.tasks.task import ImageSet, Task
+from empirical.training import backbones
+from empirical.training.devices import Execution
+from empirical.training.fast import fast_form
+from empirical.training.graphs import capture
+from empirical.training.inputs import Feed, Prepare, draw_boxes
+from empirical.training.sampling import draw_batches
+from empirical.training.weights import load_weights, read_weights, write_tensors
+from theory.errors import InputError
+
+
+class Diverged(ArithmeticError):
+    """The loss or the weights stopped being finite."""
+
+
+class Trainer:
+    """Trains one network with resolved settings. Constructing it checks them; iterating `steps` does the work."""
+
+    def __init__(self, settings: Settings, task: Task, execution: Execution) -> None:
+        assert task.train and settings.batch_size and settings.weights
+        self.settings, self.task, self.data, self.execution = settings, task, task.train, execution
+        device = execution.device
+        self.prepare = Prepare(task.preprocessing, device)
+        self.example = self.prepare(Feed(self.data, device, resident=False)[:2])
+
+        torch.manual_seed(settings.seed)
+        self.model = backbones.build(settings.arch, len(task.classes), device)
+        self.head = backbones.last_linear(self.model)
+        if settings.weights != "none":
+            load_weights(self.model, settings.weights, except_layer=self.head)
+        feature_dim = self.model.get_parameter(f"{self.head}.weight").shape[1]
+        self.objective = build_objective(settings.objective, task, feature_dim).to(device)
+        if self.objective.standardised_head:
+            backbones.standardise_head(self.model)
+
+        self.batch_size = min(settings.batch_size, len(self.data))
+        self.strata = _strata(self.data, self.objective, self.batch_size)
+        self.steps_per_epoch = len(self.data) // self.batch_size
+        self.total_steps = settings.epochs * self.steps_per_epoch
+        self.done = 0
+        self.losses = torch.zeros(self.total_steps, device=device)
+
+    def steps(self, checkpoint: Path | None = None) -> Iterator[None]:
+        """Train, from the checkpoint if there is one. Yields once when set up, and then after every step."""
+        torch.manual_seed(self.settings.seed)  # for dropout
+        with ExitStack() as stack:
+            network = stack.enter_context(backbones.cut(self.model, self.head, self.example, self.execution.bf16))
+            if self.execution.fast:
+                stack.enter_context(fast_form(network, self.example))
+            step, state = self._build_step(network.train())
+            feed = Feed(self.data, self.execution.device)
+            if self.execution.captured:
+                step = capture(step, next(self._epoch(0, feed)), state.values())
+            if checkpoint and checkpoint.exists():
+                self._resume(checkpoint, state)
+            yield
+            saved_at = time.monotonic()
+            while self.done < self.total_steps:
+                for inputs in self._epoch(self.done, feed):
+                    step(*inputs)
+                    self.done += 1
+                    if checkpoint and time.monotonic() - saved_at > self.settings.checkpoint_every:
+                        self._check(state)
+                        write_tensors(checkpoint, state | self._position())
+                        saved_at = time.monotonic()
+                    yield
+                self._check({})
+            self._check(state)
+
+    @property
+    def stochastic(self) -> bool:
+        """Might a step draw random numbers? Only spood's own objectives on torchvision's ResNets are known not to."""
+        return type(self.model) is not ResNet or not type(self.objective).__module__.startswith("empirical.")
+
+    def epoch_losses(self) -> list[float]:
+        return self.losses.view(-1, self.steps_per_epoch).mean(dim=1).tolist()
+
+    def _build_step(self, network: Network) -> tuple[Callable[..., None], dict[str, Tensor]]:
+        """The function that takes one step, and every tensor that it changes."""
+        trained = nn.ModuleDict({"network": network, "objective": self.objective})
+        parameters = [parameter for parameter in trained.parameters() if parameter.requires_grad]
+        lr = torch.zeros((), device=self.execution.device)
+        optimizer = _optimizer(self.settings, parameters, lr, self.execution)
+        if self.execution.compiled:
+            network.body.compile(dynamic=False, options={"deterministic": True})
+
+        def step(pixels: Tensor, labels: Tensor, numbers: Tensor, boxes: Tensor | None = None) -> None:
+            y, env, index = labels
+            lr.copy_(numbers[0])
+            loss = self.objective.loss(network, Batch(self.prepare(pixels, boxes), y, env), numbers[1])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            self.losses.index_copy_(0, index[:1], loss.detach()[None])
+
+        state = {name: buffer for name, buffer in trained.named_buffers()} | {"losses": self.losses}
+        for name, parameter in trained.named_parameters():
+            if parameter.requires_grad:
+                state[name] = parameter.detach()
+                state |= {f"{name}/{key}": value for key, value in optimizer.state[parameter].items()}
+        return step, state
+
+    def _epoch(self, start: int, feed: Feed) -> Iterator[tuple[Tensor, ...]]:
+        """The inputs of every step from `start` to the end of its epoch."""
+        epoch, first = divmod(start, self.steps_per_epoch)
+        rng = np.random.default_rng([self.settings.seed, epoch])
+        order = draw_batches(self.strata, self.batch_size, rng)
+        index = epoch * self.steps_per_epoch + np.arange(self.steps_per_epoch)
+        progress = index / self.total_steps
+        lr = (self.settings.lr or 0) * (1 + np.cos(np.pi * progress)) / 2
+        plan = [
+            np.stack(np.broadcast_arrays(self.data.y[order], self.data.env[order], index[:, None]), axis=1),
+            np.stack([lr, progress], axis=1).astype(np.float32),
+        ]
+        if augmentation := self.task.preprocessing.augmentation:
+            height, width = self.data.images.sizes().T
+            squared = isinstance(self.task.preprocessing.resize, int)
+            plan.append(draw_boxes(augmentation, np.where(squared, 1.0, width / height)[order], rng))
+        on_device = [torch.as_tensor(part[first:], device=self.execution.device) for part in plan]
+        for rows, *rest in zip(feed.order(order[first:]), *on_device, strict=True):
+            yield feed[rows], *rest
+
+    def _check(self, state: dict[str, Tensor]) -> None:
+        weights = [tensor.sum() for name, tensor in state.items() if name.startswith("network")]
+        if not math.isfinite(sum(weights, self.losses.sum())):
+            raise Diverged(
+                f"The loss stopped being finite in epoch {math.ceil(self.done / self.steps_per_epoch)} "
+                f"at learning rate {self.settings.lr}. Try a lower --lr."
+            )
+
+    def _position(self) -> dict[str, Tensor]:
+        device = self.execution.device
+        random = torch.cuda.get_rng_state() if device.type == "cuda" else torch.get_rng_state()
+        return {"done": torch.tensor(self.done), f"random/{device.type}": random}
+
+    def _resume(self, checkpoint: Path, state: dict[str, Tensor]) -> None:
+        saved, kind = read_weights(checkpoint), self.execution.device.type
+        for name, tensor in state.items():
+            tensor.copy_(saved[name])
+        self.done = int(saved["done"])
+        if f"random/{kind}" in saved:
+            (torch.cuda if kind == "cuda" else torch).set_rng_state(saved[f"random/{kind}"])
+
+
+def build_objective(text: str, task: Task, feature_dim: int) -> Objective:
+    spec = names.Spec.parse(text)
+    kind = names.load(spec.entry("objective", names.OBJECTIVES))
+    if not (inspect.isclass(kind) and issubclass(kind, Objective)):
+        raise InputError(f"{spec.name} is not a subclass of empirical.objectives.base.Objective.")
+    try:
+        return kind(torch.from_numpy(group_counts(task)), feature_dim, **spec.options)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        options = ", ".join(list(inspect.signature(kind).parameters)[2:]) or "none"
+        raise InputError(f"Cannot make objective {text!r}: {error}. Its options: {options}.") from error
+
+
+def _strata(data: ImageSet, objective: Objective, batch_size: int) -> np.ndarray:
+    strata = {None: 0 * data.y, "env": data.env, "group": data.y * objective.n_envs + data.env}[objective.balance]
+    if batch_size < (least := 2 * len(np.unique(strata))):
+        raise InputError(f"{type(objective).__name__} needs batches of {least} images or more here, not {batch_size}.")
+    return strata
+
+
+def _optimizer(
+    settings: Settings, parameters: list[nn.Parameter], lr: Tensor, execution: Execution
+) -> torch.optim.Optimizer:
+    """An optimiser whose state exists, at zero, from the start, so that it can be captured and restored in place."""
+    common = {"lr": lr, "weight_decay": settings.weight_decay, "fused": execution.fast, "foreach": False}
+    optimizer: torch.optim.Optimizer
+    if settings.optimizer == "adam":
+        optimizer = torch.optim.Adam(parameters, capturable=execution.captured, **common)  # type: ignore[arg-type]
+    else:
+        nesterov = settings.optimizer == "nesterov"
+        optimizer = torch.optim.SGD(parameters, momentum=0.9, nesterov=nesterov, **common)  # type: ignore[arg-type]
+    for parameter in parameters:
+        parameter.grad = torch.zeros_like(parameter)
+    optimizer.step()  # moves nothing, since lr is still 0
+    torch._foreach_zero_([value for entry in optimizer.state.values() for value in entry.values()])
+    return optimizer
