@@ -1,3 +1,204 @@
+"""`spood theory`: the Gaussian model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
-app = typer.Typer()
+from theory.errors import InputError, listing
+
+from .output import DEFAULT_OUT, Json, Out, percent, print_json, print_table
+
+if TYPE_CHECKING:
+    from theory.checks import Check
+    from theory.model import GaussianModel
+    from theory.sweep import Point
+
+app = typer.Typer(
+    help="The paper's Gaussian model, solved exactly.", epilog="Example: spood theory sweep-beta", no_args_is_help=True
+)
+
+ModelFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--model",
+        help="JSON or TOML with mu_inv, mu_env and optionally sigma_inv, sigma_env, env_weights, eta, sigma_out.",
+    ),
+]
+Seed = Annotated[int, typer.Option(help="For every random draw.")]
+
+
+@app.command(epilog="Example: spood theory solve --model model.toml --json")
+def solve(model_file: ModelFile = None, json: Json = False) -> None:
+    """The short-cut (p, beta), and every classifier's exact risks and detection rates."""
+    from theory.solve import solve
+
+    model = _model(model_file)
+    solution = solve(model)
+    return print_json(solution) if json else _print_solution(model, solution)
+
+
+@app.command(epilog="Example: spood theory verify --seed 3")
+def verify(model_file: ModelFile = None, seed: Seed = 0, json: Json = False) -> None:
+    """Check every statement of the paper by two routes, on a given or random model. Exits 1 if a check fails."""
+    from theory.model import random_model
+    from theory.verify import verify
+
+    model = _model(model_file, lambda: random_model(seed))
+    checks = verify(model, seed)
+    failed = sum(not check.passed for check in checks)
+    if json:
+        print_json({"passed": not failed, "model": model.to_json(), "checks": [check.to_json() for check in checks]})
+    else:
+        _print_checks(str(model_file or f"a random model (seed {seed})"), checks)
+        print(f"{failed} of {len(checks)} checks FAILED." if failed else "All checks passed.")
+    if failed:
+        raise typer.Exit(1)
+
+
+@app.command("sweep-beta", epilog="Example: spood theory sweep-beta --betas 0,0.5,1,2 --out runs/theory")
+def sweep_beta(
+    model_file: ModelFile = None,
+    betas: Annotated[str | None, typer.Option(help="A comma list.  [default: 0,0.5,1,2,4,8, over sigma_env]")] = None,
+    samples: Annotated[int, typer.Option(help="Monte Carlo inputs of each kind at each beta; 0 for none.")] = 50_000,
+    seed: Seed = 0,
+    out: Out = DEFAULT_OUT,
+    json: Json = False,
+) -> None:
+    """Risk and detection rates as the short-cut grows: a table, a CSV and a figure."""
+    from theory.sweep import sweep_beta, write_csv
+
+    model = _model(model_file)
+    points = sweep_beta(model, None if betas is None else _floats(betas), samples, seed)
+    table, picture = out / "sweep-beta.csv", out / "sweep-beta.png"
+    write_csv(table, points)
+    if not json:
+        _print_sweep(model, points)
+
+    from theory.plots import plot_sweep
+
+    plot_sweep(picture, model, points)
+    if json:
+        print_json({"model": model.to_json(), "csv": table, "figure": picture, "results": list(map(asdict, points))})
+    else:
+        print(f"Wrote {table} and {picture}")
+
+
+@app.command(epilog="Example: spood theory sample --n 1000 --kind spurious_perp --confidence 0.99")
+def sample(
+    n: Annotated[int, typer.Option(help="How many inputs.")],
+    model_file: ModelFile = None,
+    kind: Annotated[str, typer.Option(help="id, or spurious or nonspurious followed by _perp or _iso.")] = "id",
+    confidence: Annotated[
+        float | None, typer.Option(help="Give OOD inputs this output for class +1 under the short-cut (Theorem 1).")
+    ] = None,
+    seed: Seed = 0,
+    out: Out = DEFAULT_OUT,
+    json: Json = False,
+) -> None:
+    """Draw inputs from the model into a CSV."""
+    from theory.sampling import write_sample
+
+    path = out / f"sample-{kind}{'' if confidence is None else f'-c{confidence}'}-n{n}-seed{seed}.csv"
+    write_sample(path, _model(model_file), n, kind, seed, confidence)
+    return print_json({"path": path, "n": n, "kind": kind}) if json else print(f"Wrote {n:,} {kind} inputs to {path}")
+
+
+@app.command(epilog="Example: spood theory figure --out figures")
+def figure(model_file: ModelFile = None, seed: Seed = 0, out: Out = DEFAULT_OUT, json: Json = False) -> None:
+    """Draw the paper's Figure 4 from the model: OOD inputs that the short-cut classifier is sure about."""
+    from theory.plots import illustration_model, plot_failure
+
+    path = out / "figure-4.png"
+    plot_failure(path, _model(model_file, illustration_model), seed)
+    return print_json({"figure": path}) if json else print(f"Wrote {path}")
+
+
+def _model(path: Path | None, otherwise: "Callable[[], GaussianModel] | None" = None) -> "GaussianModel":
+    from theory.model import default_model, load_model
+
+    return load_model(path) if path else (otherwise or default_model)()
+
+
+def _floats(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",") if word.strip()]
+    except ValueError:
+        raise InputError(f"--betas must be numbers separated by commas, such as 0,0.5,1, not {text!r}.") from None
+
+
+def _g(value: float | None, digits: int = 4) -> str:
+    return "-" if value is None else f"{value:.{digits}g}"
+
+
+def _print_solution(model: "GaussianModel", solution: dict[str, Any]) -> None:
+    from theory.model import OOD_KINDS
+
+    print(f"a = {model.a:.6g}, k = {model.k:.6g}")
+    if solution["beta"] is None:
+        print("There is no short-cut: no direction has the same weight in every environment.\n")
+    else:
+        p, b = (listing(map(_g, solution[key]), 8) for key in "pb")
+        print(f"beta = {solution['beta']:.6g}, p = ({p}), b = beta sigma_e = ({b})\n")
+    rows = [
+        [
+            name,
+            percent(own["zero_one_risk"], 2),
+            _g(own["logistic_risk"]),
+            *(f"{percent(own['fpr95'][k])} / {percent(own['auroc'][k])}" if own["fpr95"] else "-" for k in OOD_KINDS),
+        ]
+        for name, own in solution["classifiers"].items()
+    ]
+    columns = ["classifier", "0-1 risk %", "logistic risk", *OOD_KINDS]
+    print_table("Risks, and FPR95 / AUROC of MSP and energy (%)", columns, rows)
+    if solution["beta"] is None:
+        return
+    exact, equal = solution["quadrature"], "" if model.sigma_out == model.sigma_inv else ", if sigma_out = sigma_inv"
+    rates = {
+        "Mahalanobis": exact["mahalanobis_fpr95"],
+        f"Neyman-Pearson optimum{equal}": {"spurious_iso": exact["neyman_pearson_fpr95"]},
+        f"floor for any detector{equal}": {"spurious_iso": exact["fpr95_floor"]},
+    }
+    rows = [[name, *(percent(own.get(kind)) for kind in OOD_KINDS)] for name, own in rates.items()]
+    print_table("FPR95 of other detectors on [z_inv, p . z_e] (%)", ["detector", *OOD_KINDS], rows)
+    print_table(
+        "Theorem 1: an OOD input gets any output c from the short-cut classifier",
+        ["c", *(f"{row['c']:g}" for row in solution["theorem1"])],
+        [["p . z_e", *(_g(row["projection"]) for row in solution["theorem1"])]],
+    )
+
+
+def _print_checks(subject: str, checks: "Sequence[Check]") -> None:
+    for title, counterexamples in (
+        (f"The paper's statements, as corrected, on {subject}", False),
+        ("Where the printed statement is false, or a condition needless", True),
+    ):
+        shown = [check for check in checks if (check.contradicts is not None) == counterexamples]
+        rows = [(c.statement, c.claim, c.against, _g(c.error, 2), _g(c.tolerance, 2), c.verdict) for c in shown]
+        print_table(title, ["statement", "claim", "against", "error", "tolerance", "verdict"], rows, labels=3)
+    print("t = p . z_e and a = |mu_inv| / sigma_inv. Errors against sampling and regression are in standard errors.")
+    print("Regressions run on the model with its means rescaled, so that the classes overlap.")
+
+
+def _print_sweep(model: "GaussianModel", points: "Sequence[Point]") -> None:
+    own = [point for point in points if point.classifier == "shortcut"]
+    stages = list({point.beta: point for point in own}.values())
+    heads = [f"beta {point.beta:.4g}" for point in stages]
+    print_table(
+        f"The short-cut classifier (a = {model.a:.4g}, eta = {model.eta:.4g})",
+        ["", *heads],
+        [
+            ["b = beta sigma_e", *(_g(point.b) for point in stages)],
+            ["0-1 risk %", *(percent(point.zero_one_risk, 2) for point in stages)],
+            ["logistic risk", *(f"{point.logistic_risk:.4f}" for point in stages)],
+        ],
+    )
+    for metric in ("fpr95", "auroc"):
+        rows: dict[tuple[str, str], list[str]] = {}
+        for point in own:
+            cell = "~" * (metric in point.sampled) + percent(getattr(point, metric))
+            rows.setdefault((point.score, point.ood_set), []).append(cell)
+        print_table(f"{metric.upper()} (%)", ["score", "OOD", *heads], [[*k, *v] for k, v in rows.items()], labels=2)
+    print("Energy ranks inputs as msp does. Values are exact, but for Monte Carlo estimates (~).")

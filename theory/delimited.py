@@ -11,8 +11,8 @@ from pathlib import Path
 
 from .errors import InputError, listing
 
-_SEPARATORS = "\t;|,"  # the comma comes last, because the others' files use it inside numbers
-_HEAD = 100  # rows in which the header and the separator are looked for
+SEPARATORS = "\t;|,"  # the comma comes last, because the others' files use it inside numbers
+HEAD = 100  # rows in which the header and the separator are looked for
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -47,9 +47,9 @@ def column_name(cell: str) -> str:
 
 def read_table(path: Path, columns: Sequence[str]) -> Table:
     """Read the table whose header is the first row that names all of `columns`. Other columns are kept too."""
-    rows = read_rows(path, columns)
+    rows = split_rows(path, read_text(path), columns)
     wanted = {column_name(name) for name in columns}
-    named = [wanted.intersection(map(column_name, cells)) for _, cells in rows[:_HEAD]]
+    named = [wanted.intersection(map(column_name, cells)) for _, cells in rows[:HEAD]]
     start = named.index(max(named, key=len))
     line, header = rows[start]
     if missing := sorted(wanted - named[start]):
@@ -73,12 +73,11 @@ def tabulate(path: Path, header: list[str], rows: list[Row]) -> Table:
     return Table(path, [column_name(cell) for cell in header], [row[1] for row in rows], [row[0] for row in rows])
 
 
-def read_rows(path: Path, columns: Sequence[str] = (), separators: str = _SEPARATORS) -> list[Row]:
-    """Every row that is not empty, with cells stripped and trailing empty cells dropped.
+def split_rows(path: Path, text: str, columns: Sequence[str] = (), separators: str = SEPARATORS) -> list[Row]:
+    """Every row of a file's text that is not empty, with cells stripped and trailing empty cells dropped.
 
     The separator is that of a `sep=` line, or else the one that reveals `columns`, or else splits the most rows.
     """
-    text = read_text(path)
     if declared := re.match(r'\s*"?sep=(.)"?[ \t,;]*$', text, re.IGNORECASE | re.MULTILINE):
         separator, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
     else:
@@ -102,7 +101,7 @@ def read_text(path: Path) -> str:
 def _fit(path: Path, text: str, separator: str, wanted: set[str]) -> tuple[int, int, bool]:
     named = split = 0
     with suppress(InputError):  # quotes look broken under the wrong separator
-        for _, cells in islice(_split(path, text, separator), _HEAD):
+        for _, cells in islice(_split(path, text, separator), HEAD):
             named = max(named, len(wanted.intersection(map(column_name, cells))))
             split += len(cells) > 1
     return named, split, separator in text

@@ -86,7 +86,7 @@ def _logit(model: GaussianModel, classifier: Classifier, kind: str) -> tuple[Flo
     w_inv, w_env = classifier.w_inv, classifier.w_env
     inv_norm, env_norm = float(np.linalg.norm(w_inv)), np.linalg.norm(w_env, axis=-1)
     if kind == "id":
-        inv_shift, inv_sd = w_inv @ model.mu_inv, model.sigma_inv * inv_norm
+        inv_shift, inv_sd = float(w_inv @ model.mu_inv), model.sigma_inv * inv_norm
     elif choose("kind of OOD input", kind, OOD_KINDS).endswith("iso"):
         inv_shift, inv_sd = 0.0, model.sigma_out * inv_norm
     else:

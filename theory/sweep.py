@@ -50,8 +50,15 @@ class Curve:
     auroc: dict[str, Floats]
 
 
-def sweep_beta(model: GaussianModel, betas: Sequence[float], samples: int = 0, seed: int = 0) -> list[Point]:
-    """Exact results at each beta, beside Monte Carlo ones from `samples` inputs of each kind if that is not 0."""
+def sweep_beta(
+    model: GaussianModel, betas: Sequence[float] | None = None, samples: int = 0, seed: int = 0
+) -> list[Point]:
+    """Exact results at each beta, beside Monte Carlo ones from `samples` inputs of each kind if that is not 0.
+
+    The default betas give b = 0, 0.5, 1, 2, 4 and 8, whatever the model's units.
+    """
+    if betas is None:
+        betas = [b / _typical_sigma(model) for b in (0, 0.5, 1, 2, 4, 8)]
     if not 1 <= len(betas) <= MOST_BETAS:
         raise InputError(f"Give from 1 to {MOST_BETAS} betas, not {len(betas)}.")
     find_shortcut(model)  # refuses a model that has no beta to scale
@@ -85,6 +92,10 @@ def write_csv(path: Path, points: Sequence[Point]) -> None:
         writer.writerows(map(asdict, points))
 
 
+def _typical_sigma(model: GaussianModel) -> float:
+    return float(np.sqrt(model.env_weights @ model.sigma_env**2))
+
+
 def _points(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int) -> Iterator[Point]:
     simulated = simulate(model, shortcut, samples, seed) if samples else None
     for name, classifier in invariant_classifiers(model, shortcut).items():
@@ -105,7 +116,7 @@ def _points(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int) -
             fpr95, auroc = known._replace(**filled)
             yield Point(
                 beta=shortcut.beta,
-                b=shortcut.beta * float(np.sqrt(model.env_weights @ model.sigma_env**2)),
+                b=shortcut.beta * _typical_sigma(model),
                 classifier=name,
                 score=score,
                 ood_set=kind,
