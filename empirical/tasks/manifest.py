@@ -26,7 +26,7 @@ OPTIONS = ("holdout_class",)
 COLUMNS = ("path", "split", "label", "env")
 ID_SPLITS, OOD_SPLITS = ("train", "val", "test"), ("spurious", "nonspurious")
 SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-MOST_GROUPS = 100_000
+MOST_GROUPS, MOST_OOD_SETS = 100_000, 200
 
 
 class Entry(NamedTuple):
@@ -109,6 +109,8 @@ def _entries(settings: Settings) -> list[Entry]:
     entries = [entry for entry in entries if entry.split not in ("train", "val") or entry.label not in held]
     entries = [e._replace(split="spurious") if e.split == "test" and e.label in held else e for e in entries]
     names = _ood_names(entries)
+    if (count := sum(map(len, names.values()))) > MOST_OOD_SETS:
+        raise InputError(f"{file} names {count} OOD sets, over {MOST_OOD_SETS}. Give the rows of a set one label.")
     clashing = {("nonspurious", name) for name in names["spurious"]}
     return [e._replace(label=f"{e.label}-nonspurious") if (e.split, e.label) in clashing else e for e in entries]
 

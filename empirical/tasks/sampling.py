@@ -21,11 +21,10 @@ def sample(n: int, most: int, *purpose: object) -> np.ndarray:
 def pick(strata: np.ndarray, share: float, *purpose: object) -> np.ndarray:
     """Mark a random `share` of each stratum, to the nearest item."""
     order = generator(*purpose).permutation(len(strata))
-    picked = np.zeros(len(strata), bool)
-    for stratum in np.unique(strata):
-        members = order[strata[order] == stratum]
-        picked[members[: round(share * len(members))]] = True
-    return picked
+    order = order[np.argsort(strata[order], kind="stable")]
+    sizes = np.unique(strata, return_counts=True)[1]
+    ends = np.cumsum(sizes) - sizes + np.rint(share * sizes)
+    return (np.arange(len(strata)) < np.repeat(ends, sizes))[np.argsort(order)]
 
 
 def alternate(strata: np.ndarray, *purpose: object) -> np.ndarray:

@@ -131,6 +131,12 @@ def test_both_encodings_of_an_accent_are_one_name(file):
     assert load(file).classes == load(file, classes=("01", "e\u0301")).classes == ("01", "\u00e9")
 
 
+def test_a_label_for_each_ood_image_is_refused(file):
+    edit(file, "env\n", "env\n" + "".join(f"{index}.png,spurious,{index},\n" for index in range(300)))
+    with pytest.raises(InputError, match="303 OOD sets"):
+        load(file)
+
+
 def test_r_does_not_apply(file):
     with pytest.raises(InputError, match="--r does not apply"):
         load(file, r=0.9)
