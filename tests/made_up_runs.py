@@ -93,7 +93,14 @@ def write_run(folder: Path, **changes) -> Run:
         "swaps": swaps,
         "ood": ood,
         "detectors": {
-            name: {"key": fingerprint(name), "spec": name, "source": plan.source, "threshold": None}
+            name: {
+                "key": fingerprint(name),
+                "spec": name,
+                "source": plan.source,
+                "taps": None,
+                "head": None,
+                "threshold": None,
+            }
             for name, _ in plan.detectors
         },
         "ruled_out": {},

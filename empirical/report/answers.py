@@ -68,21 +68,21 @@ def _how_much_worse(study: Study) -> Answer:
 
 
 def _grows_with_r(study: Study) -> Answer:
-    question = "Does spurious OOD get harder as the correlation r grows?"
+    question = "Does it get harder as the correlation r grows?"
     detector = reference_detector(study.focus)
     sets = _sets(study, study.focus, detector, "spurious")
     cells = [cell for cell in study.cells_of(study.focus.objective) if _sets(study, cell, detector, "spurious") == sets]
     if not sets:
         return Answer(question, UNSURE, "No spurious OOD set was scored.")
     if len(cells) < 2:
-        return Answer(question, UNSURE, "That needs several values of r, and a few seeds: see spood empirical sweep.")
+        return Answer(question, UNSURE, "That needs runs at several values of r, with a few seeds each.")
     ends = first, last = cells[0], cells[-1]
     low, high = (_measured(cell, detector, sets) for cell in ends)
     if not (change := high.change_from(low).get("fpr95")):
         return Answer(question, UNSURE, "No run was scored on all the spurious sets.")
     headline = f"{'Yes, by' if change.mean > 0 else 'No, easier by'} {_size(change)}"
     detail = (
-        f"With {detector}, its FPR95 goes from {low.fpr95:.1%} at r = {first.r:g} to {high.fpr95:.1%} at "
+        f"With {detector}, FPR95 on spurious OOD goes from {low.fpr95:.1%} at r = {first.r:g} to {high.fpr95:.1%} at "
         f"r = {last.r:g}, a change of {_points(change)}."
     )
     if len(cells) > 2:
@@ -111,12 +111,11 @@ def _which_detector(study: Study) -> Answer:
     sets = _sets(study, cell, reference_detector(cell), kind)
     ranked = _ranked(cell, sets)
     if len(ranked) < 2:
-        return Answer(question, UNSURE, "No two detectors were scored on the same sets. See spood empirical score.")
+        return Answer(question, UNSURE, "No two detectors were scored on the same sets.")
     best, *rest = ranked
     leader = _measured(cell, best, sets)
-    # The leader was picked from all, so any pair might have been the one tested.
-    pairs = len(ranked) * (len(ranked) - 1) // 2
-    gaps = {name: (_measured(cell, name, sets) - leader).differences(pairs) for name in rest}
+    # The truly best detector is ruled out only if it loses one of its comparisons with the others.
+    gaps = {name: (_measured(cell, name, sets) - leader).differences(len(rest)) for name in rest}
     behind = {name: found["fpr95"] for name, found in gaps.items() if found}
     if not behind:
         return Answer(question, UNSURE, "No two detectors were scored on the same runs.")
@@ -125,12 +124,14 @@ def _which_detector(study: Study) -> Answer:
     headline = " or ".join([best, *tied]) if len(tied) < 3 else f"{best}, or one of {len(tied)} others"
     detail = (
         f"{best} accepts the least {TYPE_NAMES[kind]} OOD, {leader.fpr95:.1%} ({_of(cell, gap)}). "
-        f"Next is {runner_up}, with {_points(gap)}."
+        f"Next is {runner_up}, with {_points(gap)}, allowing for the number of detectors."
     )
     if tied:
-        detail += f" Allowing for the number of detectors, its lead over {listing(tied)} is not clear."
+        detail += f" The lead over {listing(tied)} is not clear."
     if kind == "spurious" and (ordinary := _sets(study, cell, best, "nonspurious")):
-        detail += f" It accepts {_mean(cell, best, ordinary):.1%} of non-spurious OOD."
+        rivals = [name for name in _ranked(cell, ordinary) if name in (best, *tied)]
+        rates = (f"{name} accepts {_mean(cell, name, ordinary):.1%}" for name in rivals)
+        detail += f" Of non-spurious OOD, {listing(rates, 4)}."
     leaders = {other.r: _ranked(other, sets)[:1] for other in study.cells_of(cell.objective)}
     if elsewhere := [f"{first[0]} at r = {r:g}" for r, first in leaders.items() if first and first != [best]]:
         detail += f" Elsewhere the lowest is {listing(elsewhere, 3)}."

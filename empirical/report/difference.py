@@ -101,23 +101,16 @@ def paired_difference(runs: Sequence[Run], detector: str, baseline: str, ood_set
 def _summed(terms: list[np.ndarray], comparisons: int) -> dict[str, Difference]:
     """The sum of independent means over seeds, each term being `seeds x (1 + RESAMPLES) x METRICS`.
 
-    The variance over images adds to each term's variance over seeds. The interval is Student's, with Satterthwaite's
-    degrees of freedom: resampling a handful of seeds would make it far too narrow.
+    The interval is Banerjee's: the images and each term's seeds get a half-width of their own, Student's for seeds,
+    and these add in squares. With two or three seeds, resampling them or pooling degrees of freedom covers too little.
     """
+    level = 1 - 0.025 / comparisons
     total = np.sum([term.mean(axis=0) for term in terms], axis=0)
-    variance, doubt = total[1:].var(axis=0, ddof=1), np.zeros(len(METRICS))
+    squared = special.ndtri(level) ** 2 * total[1:].var(axis=0, ddof=1)
     for term in terms:
-        if len(term) > 1:
-            between_seeds = term[:, 0].var(axis=0, ddof=1) / len(term)
-            variance, doubt = variance + between_seeds, doubt + between_seeds**2 / (len(term) - 1)
-    half = half_width(variance, doubt, 0.025 / comparisons)
+        if (n := len(term)) > 1:
+            squared += special.stdtrit(n - 1, level) ** 2 * term[:, 0].var(axis=0, ddof=1) / n
     return {
-        name: Difference(float(mean), (float(mean - reach), float(mean + reach)), min(map(len, terms)))
-        for name, mean, reach in zip(METRICS, total[0], half, strict=True)
+        name: Difference(float(mean), (float(mean - half), float(mean + half)), min(map(len, terms)))
+        for name, mean, half in zip(METRICS, total[0], np.sqrt(squared), strict=True)
     }
-
-
-def half_width(variance: np.ndarray, doubt: np.ndarray, tail: float) -> np.ndarray:
-    """Of Student's interval. `doubt` sums each part of the variance, squared, over its degrees of freedom."""
-    freedom = np.divide(variance**2, doubt, out=np.full(variance.shape, 1e9), where=doubt > 0)
-    return np.sqrt(variance) * special.stdtrit(freedom, 1 - tail)

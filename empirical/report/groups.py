@@ -6,15 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from empirical.report.content import MISSING, Number, Plot, Section, Table, percent_spread, plain
-from empirical.report.drawing import WIDTH, legend, look, short
-from empirical.report.reliance import Reliance, Shift, group_sums, reliance
+from empirical.report.drawing import WIDTH, short
+from empirical.report.reliance import Reliance, group_sums, reliance
 from empirical.report.reliance_tables import NOTES, reliance_tables
-from empirical.report.tables import Cell, Rates, Spread, Study, grouped, seed_of
+from empirical.report.tables import Cell, Rates, Spread, Study, seed_of
 from theory.metrics import threshold
-from theory.style import BLACK
+from theory.style import BLACK, BLUE, GREY, VERMILION
 
-MOST_CLASSES = 12
-MOST_ENVS = 8
+MOST_ROWS = 24
 
 
 def reliance_section(study: Study, found: Reliance) -> Section:
@@ -60,43 +59,40 @@ def _overview(study: Study) -> Table:
 
 
 def _shift_plot(found: Reliance) -> Plot:
-    classes = _most_shifted(grouped(found.predictions, lambda shift: shift.label), MOST_CLASSES)
-    envs = _most_shifted(grouped(found.predictions, lambda shift: shift.env), MOST_ENVS)
+    largest = sorted(found.predictions, key=lambda shift: -abs(shift.shift))[:MOST_ROWS]
+    drawn = {(shift.label, shift.env) for shift in largest}
+    keys = [(group.label, group.env) for group in found.groups if (group.label, group.env) in drawn]
+    rows = {key: place for place, key in enumerate(keys)}
 
     def draw(figure: Figure) -> None:
-        handles, panels = {}, figure.subplots(1, 2, sharey=True)
+        panels = figure.subplots(1, 2, sharey=True)
         for axes, shifts, scale in zip(panels, (found.predictions, found.logits), (100, 1), strict=True):
             axes.axvline(0, color=BLACK, linewidth=0.8)
-            for shift in (shift for shift in shifts if shift.label in classes and shift.env in envs):
-                place = envs.index(shift.env)
-                row = classes.index(shift.label) + 0.7 * ((place + 0.5) / len(envs) - 0.5)
-                axes.plot(np.multiply(shift.ci, scale), [row, row], color=look(place)["color"])
-                (handles[shift.env],) = axes.plot(scale * shift.shift, row, **look(place), linestyle="", markersize=6)
-            axes.set_yticks(range(len(classes)), [short(label) for label in classes])
-            axes.set_yticks(np.arange(len(classes) - 1) + 0.5, minor=True)
-            axes.tick_params(axis="y", which="both", length=0)
+            for shift in shifts:
+                if (row := rows.get((shift.label, shift.env))) is not None:
+                    colour = (VERMILION if shift.shift > 0 else BLUE) if shift.clear else GREY
+                    axes.plot(np.multiply(shift.ci, scale), [row, row], color=colour)
+                    axes.plot(scale * shift.shift, row, "o", color=colour, markerfacecolor=None if shift.clear else "w")
+            axes.set_yticks(range(len(keys)), [f"class {short(label)} in {short(env)}" for label, env in keys])
             axes.grid(axis="y", visible=False)
-            axes.grid(axis="y", which="minor")
-        panels[0].set(title="Predictions of each class", xlabel="shift in share, points", ylabel="class")
-        panels[1].set(title="Logit of each class", xlabel="shift in logit", ylim=(len(classes) - 0.5, -0.5))
-        legend(figure, list(handles.values()), list(handles))
+            for row in range(1, len(keys)):
+                if keys[row][0] != keys[row - 1][0]:
+                    axes.axhline(row - 0.5, color=GREY, linewidth=0.4)
+        panels[0].set(title="Share of images predicted as the class", xlabel="shift, points")
+        panels[1].set(title="The class's logit", xlabel="shift", ylim=(len(keys) - 0.5, -0.5))
 
-    caption = "How each environment moves each class, the true classes being held fixed."
-    if len(classes) * len(envs) < len(found.predictions):
-        caption += " Only the most shifted are drawn; the tables have all."
-    return Plot("reliance", caption, (WIDTH, 1.6 + len(classes) * max(0.3, 0.14 * len(envs))), draw)
-
-
-def _most_shifted(shifts: dict[str, list[Shift]], most: int) -> list[str]:
-    kept = sorted(shifts, key=lambda name: -max(abs(shift.shift) for shift in shifts[name]))[:most]
-    return [name for name in shifts if name in kept]
+    caption = (
+        "How each environment moves each class, the true classes being held fixed. A hollow marker is not clear of 0."
+    )
+    caption += f" Only the {MOST_ROWS} largest shifts are drawn." * (len(found.predictions) > MOST_ROWS)
+    return Plot("reliance", caption, (WIDTH, 1.1 + 0.23 * len(keys)), draw)
 
 
 def _of(cell: Cell, detector: str) -> list[Rates]:
     return [rates for (name, _), rates in cell.rates.items() if name == detector]
 
 
-def _decisions(rates: Rates, on_ood: bool) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+def _decisions(rates: Rates, on_ood: bool) -> Iterator[tuple[np.ndarray, ...]]:
     """Per seed: whether each ID or OOD image is accepted, with its class, environment and weight."""
     for seed, run in rates.runs.items():
         result, test = rates.results[seed], run.evaluation["test"]

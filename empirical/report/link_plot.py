@@ -48,7 +48,11 @@ def _draw(linked: LinkedStudy, figure: Figure) -> None:
 def _curves(linked: LinkedStudy, axes: Axes) -> None:
     margins = np.quantile([network.link.a_eff.value for network, *_ in linked.placed], [0, 0.5, 1])
     eta = float(np.median([network.link.eta for network, *_ in linked.placed]))
-    betas = np.linspace(0, max(1.15 * max(beta.value for _, beta, _ in linked.placed), 1.5 * margins[1], 2), 81)
+    # The curves rise near a^2, far beyond a trained network's beta; this axis shows both.
+    top = max(1.3 * max(beta.value for _, beta, _ in linked.placed), margins[1] ** 2, 4)
+    betas = np.sinh(np.linspace(0, np.arcsinh(top), 61))
+    axes.set_xscale("function", functions=(np.arcsinh, np.sinh))
+    axes.set_xticks(ticks := [0, *(2**power for power in range(int(np.log2(top)) + 1))], map(str, ticks))
     curves = shortcut_curve(margins[:, None], betas, eta).fpr95
     for kind, style in (("perp", "-"), ("iso", "--")):
         rates = 100 * curves[f"spurious_{kind}"]
@@ -59,7 +63,7 @@ def _curves(linked: LinkedStudy, axes: Axes) -> None:
         axes,
         [(n.cell, beta, Estimate(y := 100 * rates["measured"], (y, y))) for n, beta, rates in linked.placed],
     )
-    axes.set(xlabel="effective β", ylabel="MSP's FPR95 on spurious OOD, %", ylim=(-3, 105))
+    axes.set(xlabel="effective β (compressed above 1)", ylabel="MSP's FPR95 on spurious OOD, %", ylim=(-3, 105))
     axes.set_title(f"Networks, and the model at a = {margins[1]:.1f}")
     implied = {network.cell.r: network.link.beta_of_r for network, *_ in linked.placed}
     for r, beta in implied.items():

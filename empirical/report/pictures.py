@@ -9,14 +9,14 @@ from scipy import special
 from empirical.report.answers import reference_detector
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, short
-from empirical.report.tables import Study, seed_of
+from empirical.report.tables import Study
 from empirical.runs.folder import Run
 from empirical.settings import Settings
 from empirical.tasks import load_task
 from theory.errors import InputError
 from theory.metrics import threshold
 
-COLUMNS, ROWS = 10, 2
+COLUMNS, MOST_ROWS = 10, 4
 PRIVATE = "These images may be private or restricted, so they are left out. Add --pictures to show them."
 GONE = "There are no pictures: the images have moved or changed since the run."
 
@@ -26,9 +26,8 @@ def pictures(study: Study, private_too: bool) -> Section:
     if not (rates := study.focus.rates.get((detector, ood_set))):
         return Section("", [])
     seed, run = next(iter(rates.runs.items()))
-    subject = f"{ood_set}, scored by {detector}" + f" ({study.focus.label}, seed {seed_of(run)})" * (
-        len(study.runs) > 1
-    )
+    which = f" ({study.focus.label}, seed {seed})" * (len(study.runs) > 1)
+    subject = f"{ood_set}, scored by {detector}{which}"
     result = rates.results[seed]
     item = _sheet(run, result["detector"], result["ood_set"], subject, private_too)
     return Section("Spurious inputs accepted most confidently", [item])
@@ -39,24 +38,27 @@ def _sheet(run: Run, detector: str, ood_set: str, subject: str, private_too: boo
     scores, outputs = run.scores(detector, images).astype(np.float64), run.outputs(images)
     ranked = np.argsort(-scores, kind="stable")
     ranked = ranked[scores[ranked] >= threshold(run.scores(detector, test), run.outputs(test).weight)]
-    top = ranked[np.sort(np.unique(outputs.source[ranked], return_index=True)[1])][: COLUMNS * ROWS]
-    if not len(top):
+    ranked = ranked[np.sort(np.unique(outputs.source[ranked], return_index=True)[1])]
+    if not len(ranked):
         return f"No image of {subject}, is accepted."
-    if isinstance(pixels := _pixels(run, ood_set, top, private_too), str):
+    by_env = [ranked[outputs.env[ranked] == env] for env in list(dict.fromkeys(outputs.env[ranked]))[:MOST_ROWS]]
+    rows = [row[:COLUMNS] for row in (by_env if len(by_env) > 1 else [ranked, ranked[COLUMNS:]]) if len(row)]
+    if isinstance(pixels := _pixels(run, ood_set, np.concatenate(rows), private_too), str):
         return pixels
-    logits = outputs.logits[top].astype(np.float64)
-    rows = -(-len(top) // COLUMNS)
+    places = [(down * COLUMNS + across, index) for down, row in enumerate(rows) for across, index in enumerate(row)]
 
     def draw(figure: Figure) -> None:
-        for index, (image, row) in enumerate(zip(pixels, logits, strict=True)):
-            axes = figure.add_subplot(rows, COLUMNS, index + 1)
+        for image, (place, index) in zip(pixels, places, strict=True):
+            axes = figure.add_subplot(len(rows), COLUMNS, place + 1)
             axes.imshow(image if image.dtype == np.uint8 else (image - image.min()) / (np.ptp(image) or 1))
-            label = short(run.record["data"]["classes"][row.argmax()], 12)
-            axes.set_title(f"as {label}\n{special.softmax(row).max():.2%}", loc="center", fontsize=8.5)
+            chances = special.softmax(outputs.logits[index].astype(np.float64))
+            label = short(run.record["data"]["classes"][chances.argmax()], 12)
+            axes.set_title(f"as {label}\n{chances.max():.2%}", loc="center", fontsize=8.5)
             axes.set_axis_off()
 
     caption = f"The highest-scoring images of {subject}, each with the class predicted and its probability."
-    return Plot("accepted-pictures", caption, (WIDTH, 1.45 * rows), draw)
+    caption += " Each row is one environment." * (len(by_env) > 1)
+    return Plot("accepted-pictures", caption, (WIDTH, 1.45 * len(rows)), draw)
 
 
 def _pixels(run: Run, ood_set: str, rows: np.ndarray, private_too: bool) -> np.ndarray | str:

@@ -5,10 +5,10 @@ from typing import Any
 
 from empirical.report.answers import reference_detector
 from empirical.report.content import Number, Section, Table, percent_spread, plain
-from empirical.report.tables import TYPE_NAMES, Cell, Study, seed_of, without_paths
+from empirical.report.tables import TYPE_NAMES, Cell, Study, grouped, seed_of, without_paths
 from theory.errors import listing
 
-SETTINGS = ("epochs", "lr", "weight_decay", "batch_size")
+SETTINGS = ("optimizer", "epochs", "lr", "weight_decay", "batch_size")
 RATES = ("fpr95", "auroc", "fpr95_ood_positive", "aupr_in", "aupr_out", "control_auroc", "n_id", "n_ood")
 
 
@@ -50,7 +50,10 @@ def _facts(study: Study) -> Table:
     records = [run.record for run in study.runs]
     record, data = records[0], records[0]["data"]
     half = study.runs[0].evaluation["half"]
-    trained = {"optimiser": (record["training"] or {}).get("optimiser"), **{k: record["settings"][k] for k in SETTINGS}}
+    trained = grouped(study.cells, lambda cell: _pairs({k: cell.runs[0].record["settings"].get(k) for k in SETTINGS}))
+    for_some = {
+        how: f" ({listing(dict.fromkeys(cell.objective for cell in cells), 9)})" for how, cells in trained.items()
+    }
     ruled_out = (f"{name}: {why}" for run in study.runs for name, why in run.evaluation["ruled_out"].items())
     facts = {
         "data": data["variant"],
@@ -61,10 +64,10 @@ def _facts(study: Study) -> Table:
         "protocol": record["settings"]["protocol"],
         "evaluated on": "all test images" if half == "all" else f"the {half} half",
         "network": without_paths(str(record["network"]["arch"])),
-        "training": "elsewhere" if record["audit"] else _pairs(trained),
+        "training": "elsewhere" if record["audit"] else "; ".join(how + for_some[how] for how in trained),
         "detectors": ", ".join(study.detectors),
         "ruled out": _distinct(map(without_paths, ruled_out)),
-        "device": _distinct(_pairs(each["execution"]) for each in records),
+        "device": _distinct(", ".join(each["execution"].values()) for each in records),
         "versions": _distinct(_pairs(each["versions"]) for each in records),
         "fingerprints": _pairs({"data": data["origin"], "recipe": record["recipe"]}),
     }

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from empirical.report.difference import half_width
 from empirical.runs.folder import Outputs, Run
 from theory.errors import listing
 
@@ -66,12 +65,12 @@ class Reliance:
         """The largest clear shift of each kind, in words."""
         found = []
         if top := _largest(self.predictions):
-            found.append(f"The share of images predicted as {top.label} {_swing(top, self.predictions)}.")
+            found.append(f"The share of images predicted as class {top.label} {_swing(top, self.predictions)}.")
         if top := _largest(self.accuracies):
-            found.append(f"Accuracy on {top.label} {_swing(top, self.accuracies)}.")
+            found.append(f"Accuracy on class {top.label} {_swing(top, self.accuracies)}.")
         if (top := _largest(self.logits)) and abs(top.shift) >= NEGLIGIBLE * self.margin:
             size = f", {abs(top.shift) / self.margin:.0%} of the margin between classes" if self.margin > 0 else ""
-            found.append(f"In {top.env} the logit of {top.label} moves by {top.shift:+.2f}{size}.")
+            found.append(f"In {top.env} the logit of class {top.label} moves by {top.shift:+.2f}{size}.")
         return found
 
     @property
@@ -180,7 +179,7 @@ class _Contrasts:
         present, shifts = self.seen.any(axis=(1, 2)), []
         for g in np.flatnonzero(self.usable.any(axis=(0, 2))):
             rows = self.usable[:, g, 0]
-            half = half_width(self.variance[rows, g].sum(0), self.doubt[rows, g].sum(0), tail) / rows.sum()
+            half = _half_width(self.variance[rows, g].sum(0), self.doubt[rows, g].sum(0), tail) / rows.sum()
             levels = self.mean[present, g].mean(axis=0) if self.seen[present, g].all() else [None] * len(classes)
             columns = zip(classes, levels, self.shift[rows, g].mean(axis=0), half, strict=True)
             shifts += [_shift(label, envs[g], level, shift, reach) for label, level, shift, reach in columns]
@@ -189,7 +188,7 @@ class _Contrasts:
     def within_classes(self, classes: list[str], envs: list[str], tail: float) -> list[Shift]:
         """Each true class's own column."""
         y, g = np.nonzero(self.usable[..., 0])
-        half = half_width(self.variance[y, g, y], self.doubt[y, g, y], tail)
+        half = _half_width(self.variance[y, g, y], self.doubt[y, g, y], tail)
         cells = zip(y, g, self.mean[y, g, y], self.shift[y, g, y], half, strict=True)
         return [_shift(classes[label], envs[env], *cell) for label, env, *cell in cells]
 
@@ -198,6 +197,12 @@ class _Contrasts:
         means = (self.mean.sum(axis=1)[present] / self.seen.sum(axis=1)[present])[:, present]
         own = np.eye(len(means), dtype=bool)
         return float(means[own].mean() - means[~own].mean()) if len(means) > 1 else 0.0
+
+
+def _half_width(variance: np.ndarray, doubt: np.ndarray, tail: float) -> np.ndarray:
+    """Of Welch's interval. `doubt` sums each part of the variance, squared, over its degrees of freedom."""
+    freedom = np.divide(variance**2, doubt, out=np.full(variance.shape, 1e9), where=doubt > 0)
+    return np.sqrt(variance) * special.stdtrit(freedom, 1 - tail)
 
 
 def _shift(label: str, env: str, level: float | None, shift: float, half: float) -> Shift:

@@ -141,7 +141,7 @@ class Study:
 def compare(runs: Sequence[Run]) -> list[Study]:
     """Sort runs into studies, and each study into cells. Nothing is averaged except over a cell's seeds.
 
-    Where one name stands for two detectors or two OOD sets, each gets a short fingerprint added. A seed that
+    Where one name stands for two objectives, detectors or OOD sets, each gets a short fingerprint added. A seed that
     is present twice counts once.
     """
     groups = [part for group in grouped(runs, _setting).values() for part in _by_test_set(group)]
@@ -153,10 +153,6 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
-
-
-def objective_of(run: Run) -> str:
-    return AUDIT if run.record["audit"] else run.record["settings"]["objective"]
 
 
 def without_paths(text: str) -> str:
@@ -197,24 +193,34 @@ def _by_test_set(runs: list[Run]) -> list[list[Run]]:
 
 
 def _study(title: str, runs: list[Run]) -> Study:
-    fitted = (item for run in runs for item in run.evaluation["detectors"].items())
-    detectors = _names((name, each["source"]) for name, each in fitted)
-    objectives = _names((objective_of(run), "") for run in runs)
+    detectors = _names(_detector(run, name) for run in runs for name in run.evaluation["detectors"])
+    objectives = _names(map(_objective, runs))
     sets = _names((name, ood["set"]) for run in runs for name, ood in run.evaluation["ood"].items())
     types, cells = {}, []
-    for (objective, r), members in grouped(runs, lambda run: (objective_of(run), run.record["data"]["r"])).items():
+    for (objective, r), members in grouped(runs, lambda run: (_objective(run), run.record["data"]["r"])).items():
         rates: dict[tuple[str, str], Rates] = defaultdict(lambda: Rates({}, {}))
         for run in (members := sorted(members, key=seed_of)):
             for result in run.evaluation["results"]:
-                detector = detectors[result["detector"], run.evaluation["detectors"][result["detector"]]["source"]]
+                detector = detectors[_detector(run, result["detector"])]
                 ood_set = sets[result["ood_set"], run.evaluation["ood"][result["ood_set"]]["set"]]
                 types[ood_set] = result["ood_type"]
                 rates[detector, ood_set].runs.setdefault(seed_of(run), run)
                 rates[detector, ood_set].results.setdefault(seed_of(run), result)
         distinct = [same[0] for same in grouped(members, seed_of).values()]
-        cells.append(Cell(r, objectives[objective, ""], distinct, dict(rates)))
+        cells.append(Cell(r, objectives[objective], distinct, dict(rates)))
     cells.sort(key=lambda cell: (cell.objective != "erm", cell.objective, cell.r or 0))
     return Study(title, cells, dict(sorted(types.items(), key=lambda item: item[1] != "spurious")))
+
+
+def _objective(run: Run) -> tuple[str, str]:
+    if run.record["audit"]:
+        return AUDIT, ""
+    return run.record["settings"]["objective"], (run.record["training"] or {}).get("objective_source") or ""
+
+
+def _detector(run: Run, name: str) -> tuple[str, str]:
+    fitted = run.evaluation["detectors"][name]
+    return name, f"{fitted['source']} {fitted.get('taps')} {fitted.get('head')}"
 
 
 def _names(things: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:

@@ -22,15 +22,26 @@ def test_pairing_leaves_no_doubt_about_two_detectors_that_agree(tmp_path):
     assert paired_difference(runs, "twin", "msp", "backgrounds")["fpr95"].ci == (0, 0)
 
 
-def test_without_noise_from_images_the_intervals_are_students_and_welchs():
+def test_without_noise_from_images_the_intervals_are_students():
     def steady(values):
         return Measured({seed: np.full((1 + RESAMPLES, 2), value) for seed, value in enumerate(values)})
 
     first, second = [0.3, 0.5, 0.35, 0.42], [0.1, 0.2, 0.22, 0.12]
     paired = (steady(first) - steady(second)).differences()["fpr95"]
     assert paired.ci == pytest.approx(tuple(stats.ttest_rel(first, second).confidence_interval()))
-    apart = steady(first).change_from(steady(second[:3]))["fpr95"]
-    assert apart.ci == pytest.approx(tuple(stats.ttest_ind(first, second[:3], equal_var=False).confidence_interval()))
+    apart = steady(first).change_from(steady([0.1] * 3))["fpr95"]
+    assert np.add(apart.ci, 0.1) == pytest.approx(tuple(stats.ttest_1samp(first, 0).confidence_interval()))
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_the_interval_covers_with_few_seeds(seeds):
+    rng = np.random.default_rng(0)
+
+    def wrongly_clear():
+        images = rng.normal(0, 0.2) + np.r_[0, rng.normal(0, 0.2, RESAMPLES)][:, None] * [1, 1]
+        return Measured({seed: images + rng.normal() for seed in range(seeds)}).differences()["fpr95"].clear
+
+    assert 0.005 < np.mean([wrongly_clear() for _ in range(2000)]) < 0.05
 
 
 def test_with_one_seed_the_interval_has_the_width_that_fresh_images_give(tmp_path):

@@ -14,12 +14,14 @@ from empirical.tasks import load_task
 
 
 def scored(folder, spec):
-    """A run whose spurious set is a real one of ColorMNIST's, each image outscoring the one before. Gives its pixels."""
+    """A ColorMNIST run on a real spurious set, in which each image outscores the last, and that set's pixels."""
     settings = Settings(spurious_ood=(spec,), nonspurious_ood=(), half="dev", data_dir=str(folder / "data"))
     (ood,) = load_task(settings).ood.values()
     run, n = write_run(folder / "run", half="dev"), len(ood.data)
     run.record["settings"], run.record["data"]["public"] = asdict(settings), True
-    outputs = replace(run.outputs(run.evaluation["test"]), logits=np.zeros((n, 2)), source=np.arange(n))
+    outputs = replace(
+        run.outputs(run.evaluation["test"]), logits=np.zeros((n, 2)), source=np.arange(n), env=np.zeros(n, int)
+    )
     run.evaluation["ood"]["backgrounds"] |= {"spec": ood.spec, "set": ood.data.fingerprint}
     write_arrays(run.outputs_file(ood.data.fingerprint), vars(outputs).items())
     key = run.evaluation["detectors"]["energy"]["key"]

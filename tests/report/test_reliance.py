@@ -37,7 +37,7 @@ def test_a_swing_in_predictions_is_found_although_every_site_has_the_same_accura
     assert by_site == pytest.approx([0.8] * 3)
     assert [shift.level for shift in found.predictions if shift.label == "b"] == pytest.approx([0.4, 0.2, 0.2])
     assert found.relies
-    assert "predicted as b swings from 20.0% in south to 40.0% in north" in found.verdict
+    assert "predicted as class b swings from 20.0% in south to 40.0% in north" in found.verdict
 
 
 def test_a_sites_own_mix_of_classes_is_not_reliance():

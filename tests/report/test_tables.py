@@ -32,6 +32,14 @@ def test_one_name_for_two_detectors_or_sets_is_never_averaged(tmp_path, change):
     assert [rates.fpr95.n for rates in study.focus.rates.values()] == [1] * 12
 
 
+def test_an_edited_objective_and_other_taps_are_kept_apart(tmp_path):
+    first, second, third = write_sweep(tmp_path, rs=(0.9,))
+    second.record["training"]["objective_source"] = "edited"
+    third.evaluation["detectors"]["mahalanobis"]["taps"] = ["layer2"]
+    (study,) = compare([first, second, third])
+    assert (len(study.objectives), len(study.detectors)) == (2, 4)
+
+
 def test_two_audits_are_two_studies(tmp_path):
     assert len(compare([write_run(tmp_path / name, audit=True, seed=seed) for seed, name in enumerate("ab")])) == 2
 
