@@ -48,7 +48,7 @@ class Borrowed(Detector):
     def ruled_out(self, subject: Subject, has_train: bool, has_val: bool, train_size: int | None = None) -> str | None:
         if self.linear and subject.head and type(subject.model.get_submodule(subject.head)) is not nn.Linear:
             return f"it reads the weights of a plain linear head, which {subject.head!r} is not"
-        return super().ruled_out(subject, has_train, has_val) or too_few(self.options.get("k", 0), train_size)
+        return super().ruled_out(subject, has_train, has_val) or too_few(self.options.get("k"), train_size)
 
     def passes(self, subject: Subject) -> Passes:
         if self.learns:
@@ -148,8 +148,6 @@ class DICE(Borrowed):
 
 class VRA(Borrowed):
     """Energy after clipping each activation from both sides (Xu et al., 2023)."""
-
-    defaults: ClassVar = {"lower_percentile": 0.01, "upper_percentile": 0.99}
 
 
 class LTS(Borrowed):

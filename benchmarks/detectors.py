@@ -1,0 +1,89 @@
+"""The paper's five detectors against pytorch-ood's: the same model, five taps, data and float32 arithmetic.
+
+Both sides fit on the training set, then score the validation set (a threshold needs it) and the test set.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from benchmarks.timing import Row, timed
+from empirical.detectors import Subject, build, fit, resnets, score
+from empirical.names import PAPER_DETECTORS
+
+Batches = list[tuple[Tensor, Tensor]]
+Sets = tuple[Batches, Batches, Batches]
+
+STD = (0.229, 0.224, 0.225)
+SHARES = (4, 1, 6)  # training, validation, and test with OOD: about a Waterbirds run's proportions
+CASES = {  # architecture, pixels, classes, images in one share on a CPU and on a GPU, batch size
+    "ResNet-18, 28 px": ("resnet18", 28, 2, 256, 4096, 1024),
+    "ResNet-18, 224 px": ("resnet18", 224, 2, 8, 256, 64),
+    "ResNet-50, 64 px, 10 classes": ("resnet50", 64, 10, 32, 1024, 256),
+}
+
+
+def ours(names: Sequence[str], model: nn.Module, sets: Sets, taps: Sequence[str] | None = resnets.TAPS) -> None:
+    train, val, test = sets
+    subject, detectors = Subject(model, std=STD, taps=taps), {name: build(name) for name in names}
+    if fit(detectors, subject, train, val) is None:
+        score(detectors, subject, val)
+    score(detectors, subject, test)
+
+
+def theirs(name: str, model: Any, sets: Sets) -> None:
+    from pytorch_ood import detector as peer
+
+    train, val, test = sets
+    stem = nn.Sequential(model.conv1, model.bn1, model.relu, model.maxpool)
+    layers = [stem, model.layer1, model.layer2, model.layer3, model.layer4]
+    head = nn.Sequential(model.avgpool, nn.Flatten(), model.fc)
+    detector = {
+        "msp": partial(peer.MaxSoftmax, model),
+        "energy": partial(peer.EnergyBased, model),
+        "odin": partial(peer.ODIN, model, norm_std=list(STD)),
+        "mahalanobis": partial(peer.MultiMahalanobis, layers),
+        "gram": partial(peer.Gram, head, layers, model.fc.out_features, list(range(1, 11))),
+    }[name]().to(model.fc.weight.device)
+    with Subject(model, fast=False).running():  # no gradients, and no TF32
+        if detector.requires_fit:
+            detector.fit(train)
+        torch.cat([detector(x) for x, _ in val + test]).cpu()
+
+
+def setting(case: str, device: str) -> tuple[nn.Module, Sets]:
+    """A random network that predicts every class, and random images."""
+    arch, size, classes, on_cpu, on_gpu, batch = CASES[case]
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(arch, num_classes=classes).to(device)
+    images = [torch.randn(n * (on_cpu if device == "cpu" else on_gpu), 3, size, size, device=device) for n in SHARES]
+    torch.optim.swa_utils.update_bn(images[0].split(batch)[:1], model)
+    with torch.no_grad():
+        model.fc.bias -= model.eval()(images[0][:batch]).mean(0)
+    labels = [torch.arange(len(x), device=device) % classes for x in images]
+    train, val, test = (
+        list(zip(x.split(batch), y.split(batch), strict=True)) for x, y in zip(images, labels, strict=True)
+    )
+    return model, (train, val, test)
+
+
+def paper_detectors(device: str) -> Iterator[Row]:
+    time = partial(timed, repeats=1 if device == "cpu" else 3)
+    for case in CASES:
+        model, sets = setting(case, device)
+        peer = {name: time(partial(theirs, name, model, sets)) for name in PAPER_DETECTORS}
+        groups = {
+            "The paper's five detectors": PAPER_DETECTORS,
+            "The four without odin": [name for name in PAPER_DETECTORS if name != "odin"],
+        } | {f"{name} alone": [name] for name in PAPER_DETECTORS}
+        for label, names in groups.items():
+            seconds = time(partial(ours, names, model, sets))
+            yield Row(f"{label}: {case}", seconds, "pytorch-ood", sum(peer[name] for name in names))
+        yield Row(f"The five, gram on all its taps: {case}", time(partial(ours, PAPER_DETECTORS, model, sets, None)))
+
+
+BENCHMARKS = [paper_detectors]
