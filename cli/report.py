@@ -10,7 +10,7 @@ from .output import Json, print_json, print_table
 
 app = typer.Typer()
 
-Runs = Annotated[list[Path], typer.Argument(metavar="RUNS...", help="Run folders, or folders that hold some.")]
+Runs = Annotated[list[Path], typer.Argument(help="Run folders, or folders that hold some.")]
 
 
 @app.command(epilog="Example: spood report runs --baseline energy")

@@ -8,7 +8,7 @@ import numpy as np
 from empirical.report.content import count
 from empirical.report.difference import Difference, Measured
 from empirical.report.reliance import Reliance
-from empirical.report.tables import TYPE_NAMES, Cell, Study, seed_of
+from empirical.report.tables import AUDIT, TYPE_NAMES, Cell, Study, seed_of
 from empirical.runs.folder import Run
 from theory.errors import listing
 
@@ -50,7 +50,8 @@ def _how_much_worse(study: Study) -> Answer:
     detector = reference_detector(cell)
     spurious, ordinary = (_sets(study, cell, detector, kind) for kind in ("spurious", "nonspurious"))
     if not (spurious and ordinary):
-        return Answer(question, UNSURE, f"No {'non-spurious' if spurious else 'spurious'} OOD set was scored.")
+        kind = "nonspurious" if spurious else "spurious"
+        return Answer(question, UNSURE, f"No {TYPE_NAMES[kind]} OOD set was scored. Name one with --{kind}-ood.")
     first, second = _measured(cell, detector, spurious), _measured(cell, detector, ordinary)
     if not (gap := (first - second).differences().get("fpr95")):
         return Answer(question, UNSURE, "No run was scored on all the OOD sets.")
@@ -170,11 +171,11 @@ def _caveats(cells: Sequence[Cell], detector: str, sets: list[str], difference: 
         if cell.rates[detector, name].confounded
     }
     resizing = f"{detector} reacts to the resizing of {listing(controls.values())}, so this is not about content alone."
-    return [resizing] * bool(controls) + [ONE_SEED] * (difference.seeds == 1)
+    return [resizing] * bool(controls) + [ONE_SEED] * (difference.seeds == 1 and cells[0].objective != AUDIT)
 
 
 def _of(cell: Cell, difference: Difference) -> str:
-    return "the audited network" if cell.runs[0].record["audit"] else f"{cell.label}, {count(difference.seeds, 'seed')}"
+    return cell.label if cell.objective == AUDIT else f"{cell.label}, {count(difference.seeds, 'seed')}"
 
 
 def _size(difference: Difference) -> str:

@@ -39,7 +39,7 @@ def rejections(study: Study) -> Section:
     return Section(
         "Who is rejected, and what gets through",
         [
-            f"At {cell.label}, with each detector's threshold keeping 95% of ID test images. A detector that treated "
+            f"For {cell.label}, with each detector's threshold keeping 95% of ID test images. A detector that treated "
             "all groups alike would reject 5% of each.",
             _by_detector("rejected", "ID images rejected, %", ["class", "environment"], rejected, 0.3),
             _by_detector("accepted", "OOD images accepted, %", ["OOD set", "environment"], accepted, 1.0),

@@ -54,7 +54,7 @@ def dots_plot(study: Study) -> Plot:
         return {}
 
     doubted = any(rates.confounded for rates in cell.rates.values())
-    caption = f"At {cell.label}. " + "The preprocessing control puts a hollow marker in doubt. " * doubted
+    caption = f"For {cell.label}. " + "The preprocessing control puts a hollow marker in doubt. " * doubted
     caption += f"Bars are {_ranges(study)}{_left_out(study, cell.detectors)}"
     size = _width(study), 1.7 + 0.48 * len(names)
     return Plot("detectors", caption, size, partial(_panels, study, panel, {"sharex": "row", "sharey": True}))

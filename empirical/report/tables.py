@@ -83,6 +83,8 @@ class Cell:
 
     @property
     def label(self) -> str:
+        if self.objective == AUDIT:
+            return "the audited network"
         return self.objective + ("" if self.r is None else f", r = {self.r:g}")
 
     @property
