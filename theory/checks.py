@@ -41,8 +41,8 @@ class Check:
 
     def to_json(self) -> dict[str, Any]:
         error = self.error if self.error is not None and np.isfinite(self.error) else None
-        names = ("statement", "claim", "against", "tolerance", "verdict", "passed")
-        return {"error": error, **{name: getattr(self, name) for name in names}}
+        names = ("statement", "claim", "against", "verdict", "passed")
+        return {name: getattr(self, name) for name in names} | {"error": error, "tolerance": float(self.tolerance)}
 
 
 def sampled_risks(name: str, model: GaussianModel, classifiers: list[Classifier], seed: int) -> Check:

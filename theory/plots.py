@@ -115,8 +115,9 @@ def plot_failure(path: Path, model: GaussianModel, seed: int = 0) -> None:
                 axes.scatter(t[own], z[own], 16, colours, marker="oD"[env % 2], linewidths=0.3, edgecolors="white")
             axes.scatter(t_out, 0 * t_out, 80, VERMILION, marker="^", edgecolors="white", zorder=3)
             for index, at in enumerate(t_out):
-                output, offset = expit(classifier.w_env[0] * at + classifier.bias), (0, 9 if index % 2 else -16)
-                axes.annotate(f"{output:.3g}", (at, 0), offset, textcoords="offset points", ha="center", weight="bold")
+                output = expit(classifier.w_env[0] * at + classifier.bias)
+                offset, side = (-4 if index % 2 else 4, 8 if at > 0 else -16), "left" if index % 2 else "right"
+                axes.annotate(f"{output:.3g}", (at, 0), offset, textcoords="offset points", ha=side, weight="bold")
             axes.set(title=title, xlabel="environmental feature t = p · z_e")
             axes.grid(False)
         panels[0].set_ylabel("invariant feature, along μ_inv")

@@ -84,5 +84,6 @@ def _width(model: GaussianModel) -> int:
 
 def _check(model: GaussianModel, n: int, kind: str) -> None:
     choose("kind of input", kind, KINDS)
-    if not 1 <= n <= (most := MOST_NUMBERS // _width(model)):
+    most = MOST_NUMBERS // _width(model)
+    if not 1 <= n <= most:
         raise InputError(f"The number of inputs must be from 1 to {most:,} for this model, not {n:,}.")

@@ -15,6 +15,7 @@ MOST_TEXT_BYTES = 2**28
 
 # Wider than a number, so that a damaged or missing one is reported instead of being taken for a title.
 _VALUE = re.compile(r"[^\w]*\d[\d\W_e]*|[-+]?(inf|infinity|nan)|#?n/?a|<na>|none|null|#[\w/]+[!?]|-", re.IGNORECASE)
+_DAMAGED = re.compile(r"^[^\d=]{0,10}(?<![\w@])\d+[.,]\d+\D{0,10}$")  # a decimal number with a word beside it
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _CUT_AT_COMMA = re.compile(r"[-+]?\d+(,\d+(e[-+]?\d+)?)?", re.IGNORECASE)
 _INDEX_NAMES = {"index", "idx", "id", "row", "i", "n", "no"}
@@ -24,7 +25,7 @@ _SUMMARIES = {"total", "sum", "mean", "average", "median"}
 @dataclass(frozen=True, eq=False)
 class Column:
     values: Floats
-    name: str = ""  # empty if the file holds nothing else
+    name: str = ""  # empty for a bare list of numbers
 
 
 def read_column(path: Path, column: str | None = None, decimal_comma: bool = False) -> Column:
@@ -75,14 +76,15 @@ def _from_array(path: Path, column: str | None) -> Column:
 
 
 def _from_text(path: Path, text: str, column: str | None, decimal_comma: bool) -> Column:
-    if blank := re.search(r'^""$', text, re.MULTILINE):  # how pandas writes NaN in a lone column
-        line = text.count("\n", 0, blank.start()) + 1
-        raise InputError(f"{path}, line {line}: a score is missing. Remove that row.")
     separators = SEPARATORS.replace(",", "") if decimal_comma else SEPARATORS
     rows = split_rows(path, text, [column] if column else [], separators)
     if len(last := rows[-1][1]) == 1 and len(words := last[0].split()) > 1 and any(map(_VALUE.fullmatch, words)):
         rows = [(line, " ".join(cells).lstrip("# ").split()) for line, cells in rows]  # separated by spaces
-    header, body = _header_and_body(path, rows, column)
+    start = _first_data_row(path, rows, column)
+    (header_line, header), body = rows[start - 1] if start else (0, []), rows[start:]
+    if '""' in text and '""' in (below := text.split("\n")[header_line:]):  # how pandas writes NaN in a lone column
+        line = header_line + below.index('""') + 1
+        raise InputError(f"{path}, line {line}: a score is missing. Remove that row.")
     if _may_be_decimal_commas(header, body, column):
         line, cells = next(row for row in body if len(row[1]) == 2)
         if ",".join(cells) in text:  # and not another separator
@@ -93,7 +95,7 @@ def _from_text(path: Path, text: str, column: str | None, decimal_comma: bool) -
     width = max(len(cells) for _, cells in body)
     named = column is not None and column_name(column) in map(column_name, header)
     if len(header) < width and not named:
-        header = [f"column {position + 1}" for position in range(width)]  # what stood above was a title
+        header = [f"column {at + 1}" for at in range(width)]  # what stood above was a title
     table = tabulate(path, header, body)
     if _SUMMARIES.intersection(cell.casefold().rstrip(":") for cell in table.rows[-1]):
         raise InputError(f"{path}, line {table.lines[-1]} looks like a summary of the rows above. Remove it.")
@@ -101,15 +103,22 @@ def _from_text(path: Path, text: str, column: str | None, decimal_comma: bool) -
         cells, name = table.column(column), column
     else:
         index = _position(table, column)
-        cells, name = [row[index] for row in table.rows], header[index] if len(header) > 1 else ""
+        cells, name = [row[index] for row in table.rows], header[index]
     return Column(_numbers(table, cells, decimal_comma), name)
 
 
-def _header_and_body(path: Path, rows: list[Row], column: str | None) -> tuple[list[str], list[Row]]:
-    """The header is the row that names `column`, or else the last one before any number."""
+def _first_data_row(path: Path, rows: list[Row], column: str | None) -> int:
+    """It follows the row that names `column`, or else the last row before any number that can be a header."""
     start = next((at for at, (_, cells) in enumerate(rows[:HEAD]) if any(map(_VALUE.fullmatch, cells))), None)
     if start is None:
         raise InputError(f"{path} has no numbers. Line {rows[-1][0]} holds: {listing(c[:40] for c in rows[-1][1])}.")
+    width = len(rows[start][1])
+    for at in reversed(range(start)):
+        cells = rows[at][1]
+        cut_short = len(cells) < width and any(len(above) >= width for _, above in rows[:at])
+        if cells[0].startswith("#") or not (cut_short or any(map(_DAMAGED.search, cells))):
+            break
+        start = at
     if column is not None and not _VALUE.fullmatch(column):
         naming = (at for at, row in enumerate(rows[:HEAD]) if column_name(column) in map(column_name, row[1]))
         start = max((at + 1 for at in naming), default=start)
@@ -122,7 +131,7 @@ def _header_and_body(path: Path, rows: list[Row], column: str | None) -> tuple[l
         start = int(rows[0][1] != ["0"] or column == "0")
     if start == len(rows):
         raise InputError(f"{path} has a header but no scores.")
-    return rows[start - 1][1] if start else [], rows[start:]
+    return start
 
 
 def _numbered_by_pandas(rows: list[Row]) -> bool:

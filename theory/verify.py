@@ -16,14 +16,14 @@ from .shortcut import NoShortcutError, Shortcut, confident_environment, find_sho
 from .solve import CONFIDENCES
 
 _POINTS = 50  # at which two formulas are compared
-_COORDINATES = 8  # a longer z_inv is rotated into this many, which keeps a and bounds the regressions
+_SPARE = 8  # dimensions kept beyond the span of the means
 
 
 def verify(model: GaussianModel, seed: int = 0) -> list[Check]:
     """Check the statements, as corrected, on `model`. The counterexamples bring their own models."""
-    kept = np.sort(np.abs(model.mu_inv).argsort()[-_COORDINATES:])
-    narrow = model.mu_inv[kept] * np.linalg.norm(model.mu_inv) / np.linalg.norm(model.mu_inv[kept])
-    model = model.changed(mu_inv=narrow, sigma_out=model.sigma_inv)
+    model = model.changed(
+        mu_inv=_rotated(model.mu_inv[None])[0], mu_env=_rotated(model.mu_env), sigma_out=model.sigma_inv
+    )
     checks = [*_lemma_1(model, seed), *_proposition_1(model, seed)]
     try:
         shortcut = find_shortcut(model)
@@ -98,22 +98,23 @@ def _lemma_2(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
 
 def _theorem_1(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Check]:
     classifiers, matrices = invariant_classifiers(model, shortcut), with_projection(model, shortcut)
-    # Log densities are as large as the squared separation, and so is their rounding error.
-    separation = max(model.a, *np.linalg.norm(model.mu_env, axis=1) / model.sigma_env)
-    tolerance = _tolerance(shortcut) * max(1, separation) + 1e-14 * separation**2
+    separation = max(1, model.a, *np.linalg.norm(model.mu_env, axis=1) / model.sigma_env)
+    tolerance = _tolerance(shortcut) * separation
     for name, kind, claim in (
         ("Theorem 1", "spurious_perp", "perpendicular z_out: t_c gives output c"),
         ("Remark on Theorem 1", "spurious_iso", "any z_out: a shifted t_c gives output c"),
     ):
-        start, by_weights, by_densities = sample(model, _POINTS, kind, seed), [], []
+        start, by_weights, by_densities, reach = sample(model, _POINTS, kind, seed), [], [], separation
         for index, c in enumerate(CONFIDENCES):
             z_env = confident_environment(model, shortcut, c, start.z_inv, start.z_env)
+            reach = max(reach, np.abs(z_env @ shortcut.p).max() / model.sigma_env.min())
             inputs = Sample(start.y, start.env, start.z_inv, z_env)
             odds = log_odds(model, index % model.n_envs, *matrices, _features(inputs, *matrices))
             by_weights.append(relative(classifiers["shortcut"].logit(inputs), np.log(c / (1 - c))))
             by_densities.append(relative(odds, np.log(c / (1 - c))))
         yield Check(name, claim, "classifier", worst(by_weights), tolerance)
-        yield Check(name, claim, "densities", worst(by_densities), tolerance)
+        # A small beta puts these inputs far out, where log densities are huge and so is their rounding error.
+        yield Check(name, claim, "densities", worst(by_densities), tolerance + 1e-15 * reach**2)
     outputs = expit(classifiers["invariant"].logit(sample(model, _POINTS, "spurious_perp", seed)))
     claim = "the invariant classifier gives them eta"
     yield Check("Theorem 1", claim, "classifier", relative(outputs, model.eta), tolerance)
@@ -132,6 +133,13 @@ def _lemma_3(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
     error = worst(np.maximum(-gain * np.sign(shortcut.beta * model.sigma_env - model.a), 0).flat)
     yield Check("Lemma 3", "[t] beats z_inv iff beta sigma_e > a", "exact risks", error, tolerance)
     yield sampled_risks("Lemma 3", model, [classifiers["env_only"], classifiers["invariant"]], seed)
+
+
+def _rotated(means: Floats) -> Floats:
+    """Long means in a basis that starts with their span. The noise is round, so the rest is noise alone."""
+    if means.shape[1] <= len(means) + _SPARE:
+        return means
+    return np.pad(np.linalg.qr(means.T, "r").T, ((0, 0), (0, _SPARE)))
 
 
 def _overlapping(model: GaussianModel) -> GaussianModel:
