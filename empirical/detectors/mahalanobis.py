@@ -23,10 +23,16 @@ class Mahalanobis(Detector):
     A logistic regression joins the taps; it learns to tell validation images from their FGSM copies. With `eps`, the
     image first takes a step towards the nearest mean, separately for each tap; "auto" picks the step with which the
     regression fits best. `last` reads the penultimate feature alone, and so needs no validation images.
+
+    As published, the regression may give a tap a negative weight, and then an image far enough from the training set
+    looks in-distribution. `monotone` forbids that.
     """
 
-    def __init__(self, last: bool = False, eps: float | str = 0.0, ridge: float = RIDGE) -> None:
-        self.last, self.ridge = flag("last", last), number("ridge", ridge, zero=True)
+    def __init__(
+        self, last: bool = False, eps: float | str = 0.0, monotone: bool = False, ridge: float = RIDGE
+    ) -> None:
+        self.last, self.monotone = flag("last", last), flag("monotone", monotone)
+        self.ridge = number("ridge", ridge, zero=True)
         self.choices = EPS_CHOICES if eps == "auto" else (number("eps", eps, zero=True),)
         self.needs = ("train", "head" if last else "taps")
         self.needs += ("val",) * (not last or eps == "auto") + ("gradient",) * any(self.choices)
@@ -44,7 +50,7 @@ class Mahalanobis(Detector):
             self.eps = self.choices[0]
             return None
         val = torch.cat((yield Pass("val", partial(self._clean_and_attacked, subject), gradient=True)))
-        fits = [_regression(choice) for choice in val.cpu().numpy().transpose(1, 2, 0, 3)]
+        fits = [_regression(choice, self.monotone) for choice in val.cpu().numpy().transpose(1, 2, 0, 3)]
         best = min(range(len(fits)), key=lambda i: fits[i][0])
         self.eps, self.weights, self.bias = self.choices[best], val.new_tensor(fits[best][1]), fits[best][2]
         return self._join(val[:, best, 0])
@@ -78,13 +84,24 @@ class Mahalanobis(Detector):
         return torch.stack([self._per_layer(each, self.choices) for each in (out, attacked)], 2)
 
 
-def _regression(scores: np.ndarray) -> tuple[float, np.ndarray, float]:
-    """The loss, weights and bias that tell `scores[0]` from `scores[1]`, each (n, layers)."""
-    from sklearn.linear_model import LogisticRegression
+def _regression(scores: np.ndarray, monotone: bool) -> tuple[float, np.ndarray, float]:
+    """The loss, weights and bias that tell `scores[0]` from `scores[1]`, each (n, layers).
+
+    The layers are standardised and their weights have a unit L2 penalty, so a fit exists even if the sets separate.
+    """
+    from scipy.optimize import minimize
 
     x, sign = np.concatenate(scores), np.repeat([1, -1], scores.shape[1])
     centre, spread = x.mean(0), np.where(x.std(0) > 0, x.std(0), 1)
-    model = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit((x - centre) / spread, sign)
-    weights = model.coef_[0] / spread
-    bias = float(model.intercept_[0] - centre @ weights)
-    return np.logaddexp(0, -sign * (x @ weights + bias)).mean(), weights, bias
+    signed = sign[:, None] * np.c_[(x - centre) / spread, np.ones(len(x))]
+
+    def objective(w: np.ndarray) -> tuple[float, np.ndarray]:
+        losses, penalised = np.logaddexp(0, -signed @ w), np.r_[w[:-1], 0]
+        return losses.sum() + penalised @ penalised / 2, np.expm1(-losses) @ signed + penalised
+
+    bounds = [(0 if monotone else None, None)] * x.shape[1] + [(None, None)]
+    best = minimize(objective, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-15)
+    weights = best.x[:-1] / spread
+    if not weights.any():  # no layer tells the sets apart; equal weights at least still rank by distance
+        weights = 1 / spread
+    return best.fun, weights, float(best.x[-1] - centre @ weights)

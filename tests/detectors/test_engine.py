@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from empirical.detectors import Detector, Pass, Scorer, Subject, build, fit, score
-from empirical.names import PAPER_DETECTORS
+from empirical.names import DETECTORS, PAPER_DETECTORS
 from theory.errors import InputError
 
 X = images(10, seed=2)[0]
@@ -196,3 +197,8 @@ def test_borrowed_detectors_check_the_head():
 def test_naming_detectors_loads_no_torch():
     code = "import sys; from empirical.settings import Settings; Settings(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_manual_lists_every_detector():
+    manual = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text(encoding="utf-8")
+    assert [name for name in DETECTORS if f"`{name}`" not in manual] == []

@@ -6,14 +6,15 @@ import torch
 import torch.nn.functional as F
 from detector_kit import CLASSES, DEVICES, STD, TAPS, fitted, images, network, scores, subject_of, trained
 from pytorch_ood import detector as peer
-from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from scipy.special import logit, logsumexp, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from empirical.detectors import Scorer
 from empirical.detectors.gram_rows import gram_rows
-from empirical.detectors.mahalanobis import EPS_CHOICES
+from empirical.detectors.mahalanobis import EPS_CHOICES, _regression
 
 TRAIN, Y, _ = images(120, seed=0)
 VAL, VAL_Y, _ = images(60, seed=1)
@@ -70,14 +71,11 @@ def mahalanobis(eps=0.0, model=None, with_loss=False):
     attacked = stepped(VAL, lambda x: F.cross_entropy(layers(x)["fc"], VAL_Y), 0.05)
     rows, sign = np.concatenate([per_tap(VAL), per_tap(attacked)]), np.repeat([1, -1], len(VAL))
 
-    def log_odds(w, values):
-        return (values - rows.mean(0)) / rows.std(0) @ w[1:] + w[0]
-
-    def loss(w):
-        return np.logaddexp(0, -sign * log_odds(w, rows)).sum()
-
-    w = minimize(lambda w: loss(w) + w[1:] @ w[1:] / 2, np.zeros(4), jac="3-point", tol=1e-10).x
-    return (loss(w), log_odds(w, per_tap(TEST))) if with_loss else log_odds(w, per_tap(TEST))
+    standard = StandardScaler().fit(rows).transform
+    regression = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(standard(rows), sign)
+    loss = np.logaddexp(0, -sign * regression.decision_function(standard(rows))).sum() + (regression.coef_**2).sum() / 2
+    values = regression.decision_function(standard(per_tap(TEST)))
+    return (loss, values) if with_loss else values
 
 
 def gram_vectors(maps):
@@ -144,6 +142,15 @@ def test_the_score_is_its_formula(spec, device):
         subject = subject_of(trained().to(device, dtype))
         got = scores(fitted(spec, subject), subject, TEST)
         np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance * np.abs(expected).mean())
+
+
+def test_monotone_mahalanobis_never_rewards_distance():
+    clean, attacked = np.random.default_rng(0).normal(size=(2, 200, 2))
+    helpful_and_misleading = np.stack([clean, attacked + np.array([-1, 1])])
+    assert np.sign(_regression(helpful_and_misleading, monotone=False)[1]).tolist() == [1, -1]
+    helpful = _regression(helpful_and_misleading[..., :1], monotone=False)[1]
+    assert _regression(helpful_and_misleading, monotone=True)[1] == pytest.approx([*helpful, 0])
+    assert _regression(helpful_and_misleading[..., 1:], monotone=True)[1] > 0
 
 
 def test_sprod_gives_a_minority_its_own_prototype():
