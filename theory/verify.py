@@ -139,7 +139,7 @@ def _rotated(means: Floats) -> Floats:
     """Long means in a basis that starts with their span. The noise is round, so the rest is noise alone."""
     if means.shape[1] <= len(means) + _SPARE:
         return means
-    return np.pad(np.linalg.qr(means.T, "r").T, ((0, 0), (0, _SPARE)))
+    return np.pad(np.linalg.qr(means.T).R.T, ((0, 0), (0, _SPARE)))
 
 
 def _overlapping(model: GaussianModel) -> GaussianModel:
