@@ -28,7 +28,7 @@ DATA = {
     "protocol": Option(str, "controlled, or released for what the authors' code does."),
     "data_dir": Option(str, "Folder that holds the data sets."),
     "variant": Option(str, "Waterbirds: ready-made or composed."),
-    "id_digits": Option(int, "ColorMNIST: the two classes. Default: 0,1.", "commas"),
+    "id_digits": Option(int, "ColorMNIST: the classes. Default: 0,1.", "commas"),
     "ood_digits": Option(int, "ColorMNIST: the OOD digits. Default: 5,6,7,8,9.", "commas"),
     "classes": Option(str, "The labels, in the order of the logits.", "commas"),
     "holdout_class": Option(str, "A manifest's label that is not trained on, to use as spurious OOD.", "repeated"),

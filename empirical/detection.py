@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from safetensors.numpy import load_file
 
 from empirical import names
 from empirical.detectors import Detector, build, score
 from empirical.progress import progress
-from empirical.runs.folder import Run
+from empirical.runs.folder import Run, read_arrays
 from empirical.scoring import make_subject, stored_network
 from empirical.settings import Settings
 from empirical.tasks import decode_batches, list_images
@@ -69,4 +68,4 @@ def _restore(run: Run, name: str, device: torch.device) -> Detector:
         raise InputError(f"{source} was edited after it was fitted. Fit it again with `spood empirical score`.")
     if not (file := run.fitted_file(entry["key"])).exists():
         raise InputError(f"{name} could not be stored, since it keeps more than tensors and numbers as attributes.")
-    return build(entry["spec"]).load_state(load_file(file), device)
+    return build(entry["spec"]).load_state(read_arrays(file), device)

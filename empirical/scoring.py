@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from safetensors.numpy import load_file
 from torch import nn
 
 from empirical.detectors import Scored, Subject, build, fit, score
 from empirical.objectives.base import Batch
 from empirical.progress import progress
-from empirical.runs.folder import Folder, Outputs, write_arrays
+from empirical.runs.folder import Folder, Outputs, read_arrays, write_arrays
 from empirical.runs.job import Job
 from empirical.runs.recipe import weights_identity
 from empirical.settings import Settings
@@ -61,7 +60,7 @@ def score_job(job: Job, model: nn.Module, device: torch.device) -> None:
     val = fit(unfitted, subject, batches(task.train, "Fitting detectors"), batches(task.val, "Calibrating detectors"))
     for name, detector in detectors.items():
         if name not in unfitted:
-            detector.load_state(load_file(files[name]), device)
+            detector.load_state(read_arrays(files[name]), device)
             continue
         with suppress(InputError):  # it can still score; `detect` says that it was not stored
             write_arrays(files[name], detector.state().items())

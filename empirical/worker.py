@@ -4,6 +4,7 @@ import gc
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import torch
@@ -11,15 +12,17 @@ from filelock import Timeout
 from torch import nn
 
 from empirical import scoring
-from empirical.runs.folder import write_json
+from empirical.runs.folder import Record, write_json
 from empirical.runs.job import Job
+from empirical.runs.recipe import identity
 from empirical.training import backbones
 from empirical.training.devices import Execution, repeatable
 from empirical.training.together import Crew
 from empirical.training.trainer import Trainer
 from empirical.training.weights import load_weights, write_tensors
 
-COMPILE_FROM = 1.25e11  # pixels trained on; about where a minute of compiling is repaid on an H100
+COMPILE_FROM = 1e11  # pixels trained on; about where half a minute of compiling is repaid on an H100
+WRITERS = 2
 
 
 def work(jobs: Sequence[Job], device: torch.device) -> Iterator[tuple[Job, Exception | None]]:
@@ -55,7 +58,10 @@ def _wave(
                 crew.add(trainer, job.folder.checkpoint_file)
                 trainers[job] = trainer
             else:
-                yield job, _finish(job, model, device)
+                if not job.has_weights:
+                    _write(job, model, job.record("linear", Execution(device, fast=False).describe(), None))
+                scoring.score_job(job, model, device)
+                yield job, None
                 break
         except Timeout:
             put_off.add(job)
@@ -66,8 +72,17 @@ def _wave(
     started = time.monotonic()
     errors = crew.train()
     seconds = time.monotonic() - started
-    for job, trainer in trainers.items():
-        yield job, errors.get(trainer) or _finish(job, trainer.model, device, trainer, seconds)
+    with ThreadPoolExecutor(WRITERS) as pool:
+        saved = {job: pool.submit(_save, job, t, seconds) for job, t in trainers.items() if t not in errors}
+        for job, trainer in trainers.items():
+            try:
+                if trainer in errors:
+                    raise errors[trainer]
+                saved[job].result()
+                scoring.score_job(job, trainer.model, device)
+                yield job, None
+            except Exception as error:
+                yield job, error
 
 
 def _execution(job: Job, device: torch.device) -> Execution:
@@ -86,19 +101,15 @@ def _given_network(job: Job, device: torch.device) -> nn.Module:
     return model
 
 
-def _finish(
-    job: Job, model: nn.Module, device: torch.device, trainer: Trainer | None = None, seconds: float = 0
-) -> Exception | None:
-    try:
-        if not job.has_weights:
-            execution = trainer.execution if trainer else Execution(device, fast=False)
-            standardised = trainer and trainer.objective.standardised_head
-            training = trainer and {"steps": trainer.total_steps, "losses": trainer.epoch_losses(), "seconds": seconds}
-            write_tensors(job.folder.weights_file, model.state_dict())
-            record = job.record("standardised" if standardised else "linear", execution.describe(), training)
-            write_json(job.folder.record_file, record)
-        job.folder.checkpoint_file.unlink(missing_ok=True)
-        scoring.score_job(job, model, device)
-    except Exception as error:
-        return error
-    return None
+def _save(job: Job, trainer: Trainer, seconds: float) -> None:
+    head = "standardised" if trainer.objective.standardised_head else "linear"
+    training = {"steps": trainer.total_steps, "losses": trainer.epoch_losses(), "seconds": seconds}
+    training["objective_source"] = identity(job.settings.objective)[1]
+    _write(job, trainer.model, job.record(head, trainer.execution.describe(), training))
+
+
+def _write(job: Job, model: nn.Module, record: Record) -> None:
+    """The record comes last: it is what says that the weights are final."""
+    write_tensors(job.folder.weights_file, model.state_dict())
+    write_json(job.folder.record_file, record)
+    job.folder.checkpoint_file.unlink(missing_ok=True)

@@ -23,15 +23,14 @@ class Prediction(NamedTuple):
 
 
 class Network(nn.Module):
-    """A classifier cut before its last layer. Only the body runs in low precision, so objectives see float32."""
+    """A classifier cut before its last layer. Whatever the body computes in, objectives see float32."""
 
-    def __init__(self, body: nn.Module, head: nn.Module, bf16: bool = False) -> None:
+    def __init__(self, body: nn.Module, head: nn.Module) -> None:
         super().__init__()
-        self.body, self.head, self.bf16 = body, head, bf16
+        self.body, self.head = body, head
 
     def forward(self, x: Tensor) -> Prediction:
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            features = self.body(x).float()
+        features = self.body(x).float()
         return Prediction(self.head(features), features)
 
     __call__: Callable[[Tensor], Prediction]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from theory.errors import InputError, listing
@@ -146,7 +147,7 @@ class Folder:
         return record
 
     def outputs(self, image_set: str) -> Outputs:
-        return Outputs(**load_file(self.outputs_file(image_set)))
+        return Outputs(**read_arrays(self.outputs_file(image_set)))
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class Run(Folder):
     evaluation: Evaluation
 
     def scores(self, detector: str, image_set: str) -> np.ndarray:
-        return load_file(self.scores_file(self.evaluation["detectors"][detector]["key"], image_set))["scores"]
+        return read_arrays(self.scores_file(self.evaluation["detectors"][detector]["key"], image_set))["scores"]
 
     def summary(self) -> dict[str, Any]:
         """The row that `--json` prints."""
@@ -209,6 +210,13 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return load_file(path)
+    except (FileNotFoundError, SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged. Delete it if it is there, and repeat the run.") from error
 
 
 def write_json(path: Path, value: object) -> None:

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from safetensors.numpy import load_file
 
-from empirical.runs.folder import OOD, Evaluation, Folder, Outputs, Result, Run, read_json, write_json
+from empirical.runs.folder import OOD, Evaluation, Folder, Outputs, Result, Run, read_arrays, read_json, write_json
 from empirical.runs.job import Job, native_size
 from empirical.tasks.task import UNKNOWN
 from theory.bootstrap import bootstrap, interval
@@ -92,7 +91,7 @@ def follow_rate(folder: Folder, ood: dict[str, OOD], favours: tuple[int, ...]) -
 
 
 def _scores(folder: Folder, key: str, image_set: str) -> np.ndarray:
-    return load_file(folder.scores_file(key, image_set))["scores"]
+    return read_arrays(folder.scores_file(key, image_set))["scores"]
 
 
 def _result(folder: Folder, evaluation: Evaluation, detector: str, name: str) -> Result:

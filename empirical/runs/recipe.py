@@ -35,8 +35,10 @@ def resolve(settings: Settings, task: Task, *, own_defaults: bool = True) -> Set
         **{name: value for name, value in defaults.items() if getattr(settings, name) is None},
         r=task.r,
         weights=str(Path(weights).resolve()) if _is_file(weights) else weights,
-        dataset=settings.dataset if settings.dataset in names.TASKS else str(Path(settings.dataset).resolve()),
-        data_dir=str(Path(settings.data_dir).resolve()),
+        dataset=settings.dataset
+        if settings.dataset in names.TASKS
+        else str(Path(settings.dataset).expanduser().absolute()),
+        data_dir=str(Path(settings.data_dir).expanduser().absolute()),
         arch=settings.arch if settings.arch.startswith("timm:") else absolute(settings.arch),
         transform=settings.transform and absolute(settings.transform),
         objective=absolute(settings.objective),

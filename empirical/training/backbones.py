@@ -50,7 +50,7 @@ def last_linear(model: nn.Module) -> str:
 
 
 @contextmanager
-def cut(model: nn.Module, head: str, example: Tensor, bf16: bool) -> Iterator[Network]:
+def cut(model: nn.Module, head: str, example: Tensor) -> Iterator[Network]:
     """Lend `model` out as a body and a head."""
     layer = model.get_submodule(head)
     with torch.no_grad():
@@ -59,7 +59,7 @@ def cut(model: nn.Module, head: str, example: Tensor, bf16: bool) -> Iterator[Ne
         features = model(example)
         if features.shape[1:] != layer.get_parameter("weight").shape[1:] or not layer(features).allclose(logits):
             raise InputError(f"To be trained, a network must return the output of its last linear layer, {head}.")
-    yield Network(model, layer, bf16)
+    yield Network(model, layer)
     model.set_submodule(head, layer)
 
 

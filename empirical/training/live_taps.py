@@ -30,7 +30,6 @@ class LiveConv(nn.Module):
         self.in_place = torch.equal(meets[..., self.live], torch.eye(len(self.live))[None])
         live = conv.weight.detach().flatten(2)[..., self.live].transpose(1, 2).contiguous()
         self.weight = nn.Parameter(live, conv.weight.requires_grad)  # out channels x taps x in channels
-        conv.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:
@@ -63,7 +62,10 @@ def use_live_taps(model: nn.Module, example: Tensor) -> None:
         hook.remove()
     for name, conv in list(model.named_modules()):
         if isinstance(conv, nn.Conv2d) and len(sizes[conv]) == 1 and sizes[conv][0].numel() <= MOST_PIXELS:
-            model.set_submodule(name, LiveConv(conv, sizes[conv][0]))
+            live = LiveConv(conv, sizes[conv][0])
+            if live.in_place or not example.is_cuda:  # on a GPU, laying out the matrix costs more than it saves
+                conv.requires_grad_(False)
+                model.set_submodule(name, live)
 
 
 def use_all_taps(model: nn.Module) -> None:

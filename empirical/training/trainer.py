@@ -62,9 +62,9 @@ class Trainer:
         """Train, from the checkpoint if there is one. Yields once when set up, and then after every step."""
         torch.manual_seed(self.settings.seed)  # for dropout
         with ExitStack() as stack:
-            network = stack.enter_context(backbones.cut(self.model, self.head, self.example, self.execution.bf16))
+            network = stack.enter_context(backbones.cut(self.model, self.head, self.example))
             if self.execution.fast:
-                stack.enter_context(fast_form(network, self.example))
+                stack.enter_context(fast_form(network, self.example, self.execution))
             step, state = self._build_step(network.train())
             feed = Feed(self.data, self.execution.device)
             if self.execution.captured:
@@ -99,8 +99,6 @@ class Trainer:
         parameters = [parameter for parameter in trained.parameters() if parameter.requires_grad]
         lr = torch.zeros((), device=self.execution.device)
         optimizer = _optimizer(self.settings, parameters, lr, self.execution)
-        if self.execution.compiled:
-            network.body.compile(dynamic=False, options={"deterministic": True})
 
         def step(pixels: Tensor, labels: Tensor, numbers: Tensor, boxes: Tensor | None = None) -> None:
             y, env, index = labels
@@ -153,11 +151,12 @@ class Trainer:
 
     def _resume(self, checkpoint: Path, state: dict[str, Tensor]) -> None:
         saved, kind = read_weights(checkpoint), self.execution.device.type
+        if f"random/{kind}" not in saved:
+            raise InputError(f"{checkpoint} was not made on {kind}. Resume with the other --device, or delete it.")
         for name, tensor in state.items():
             tensor.copy_(saved[name])
         self.done = int(saved["done"])
-        if f"random/{kind}" in saved:
-            (torch.cuda if kind == "cuda" else torch).set_rng_state(saved[f"random/{kind}"])
+        (torch.cuda if kind == "cuda" else torch).set_rng_state(saved[f"random/{kind}"])
 
 
 def build_objective(text: str, task: Task, feature_dim: int) -> Objective:

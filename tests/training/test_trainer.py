@@ -14,6 +14,7 @@ from empirical.training.devices import Execution, repeatable
 from empirical.training.inputs import Prepare, draw_boxes
 from empirical.training.live_taps import LiveConv, use_all_taps, use_live_taps
 from empirical.training.sampling import draw_batches
+from empirical.training.stem import fast_stem
 from empirical.training.together import Crew
 from empirical.training.trainer import Diverged, Trainer
 
@@ -64,6 +65,22 @@ def test_live_taps_give_the_same_outputs_and_gradients(side):
         assert stock.abs().sum() == pytest.approx(module.weight.grad.abs().sum().item())  # the others get none
     use_all_taps(model)
     assert_same(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("size", [(28, 28), (33, 40)])
+def test_the_folded_stem_gives_the_same_outputs_and_gradients(size):
+    torch.manual_seed(0)
+    model, x = torchvision.models.resnet18(num_classes=3).double(), torch.randn(4, 3, *size).double().requires_grad_()
+
+    def results():
+        logits = model(x)
+        return logits, torch.autograd.grad(logits.square().sum(), [x, model.conv1.weight])
+
+    expected, layers = results(), repr(model)
+    with fast_stem(model, fold=True):
+        assert repr(model) != layers
+        torch.testing.assert_close(results(), expected)
+    assert repr(model) == layers
 
 
 @pytest.mark.parametrize("device", toy.DEVICES)

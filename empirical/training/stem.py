@@ -1,0 +1,43 @@
+"""A ResNet's stem, rearranged: three channels fill a small part of a matrix unit, and its maps are the largest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.models import ResNet
+
+
+class FoldedStem(nn.Module):
+    """The 7 x 7 convolution of stride 2, as a 4 x 4 one on the image with each 2 x 2 block folded into channels."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight = conv.weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[2:]
+        image = _fold(x.to(self.weight.dtype), (4, 2 + width % 2, 4, 2 + height % 2))
+        return F.conv2d(image, _fold(self.weight, (1, 0, 1, 0)))
+
+
+def _fold(maps: Tensor, padding: tuple[int, int, int, int]) -> Tensor:
+    padded = F.pad(maps.permute(0, 2, 3, 1), (0, 1, *padding))  # a fourth channel of zeros makes 16 in all
+    return padded.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
+
+
+@contextmanager
+def fast_stem(model: nn.Module, fold: bool) -> Iterator[None]:
+    """Make a stock ResNet pool before its first ReLU, which then has a quarter of the work; and fold its stem."""
+    conv = getattr(model, "conv1", None)
+    if type(model) is not ResNet or not _is_stock(conv) or type(model.maxpool) is not nn.MaxPool2d:
+        yield
+        return
+    relu, pool = model.relu, model.maxpool
+    model.conv1, model.relu, model.maxpool = FoldedStem(model.conv1) if fold else conv, pool, relu
+    yield
+    model.conv1, model.relu, model.maxpool = conv, relu, pool
+
+
+def _is_stock(conv: object) -> bool:
+    return repr(conv) == repr(nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False, device="meta"))
