@@ -37,6 +37,7 @@ DETECTORS = {
     "knn": "empirical.detectors.knn:KNN",
     "mahalanobis++": "empirical.detectors.mahalanobis_plus:MahalanobisPlus",
     "sprod": "empirical.detectors.sprod:SPROD",
+    "contrast": "empirical.detectors.contrast:Contrast",
     "vim": "empirical.detectors.borrowed:ViM",
     "react": "empirical.detectors.borrowed:ReAct",
     "ash": "empirical.detectors.borrowed:ASH",
