@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def print_reliance(reliance: "Reliance") -> None:
-    """Three tables with a row per class and a column per environment, then the verdict."""
+    """Tables with a row per class and a column per environment, then the verdict."""
     from empirical.report.reliance_tables import NOTES, reliance_tables
 
     for table in reliance_tables(reliance):

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from empirical.report.content import MISSING, Number, Plot, Section, Table, count, percent_spread, plain
 from empirical.report.formats import write_plot, write_table
 from empirical.report.link import MODELS, Estimate
@@ -66,13 +68,17 @@ def _mechanism_words(linked: LinkedStudy) -> str:
         same = {1: "It is larger on OOD", 0: "The two cannot be told apart", -1: "It is smaller on OOD"}
         side = (low > 0) - (high < 0)
         return f"Here it adds {only.id_shift} on ID images and {only.ood_shift} on spurious OOD. {same[side]}."
-    words = f"Over {len(shifts)} networks"
-    if (slope := linked.agreement["slope"]) is not None:
-        words += f", the shift on spurious OOD is {slope:.2f} times that on ID images"
+    inside, outside = np.array([(shift.id_shift.value, shift.ood_shift.value) for shift in shifts]).T
+    words = f"Over {len(shifts)} networks it adds {inside.min():z.2f} to {inside.max():z.2f} on ID images and "
+    words += f"{outside.min():z.2f} to {outside.max():z.2f} on spurious OOD"
     if (correlation := linked.agreement["correlation"]) is not None:
         words += f", with correlation {correlation:.3f}"
-    differing = sum(not shift.difference.ci[0] <= 0 <= shift.difference.ci[1] for shift in shifts)
-    return f"{words}. The two differ by more than the 95% interval in {count(differing, 'network')}."
+    larger, smaller = (
+        sum(each.difference.ci[0] > 0 for each in shifts),
+        sum(each.difference.ci[1] < 0 for each in shifts),
+    )
+    words += f". It is clearly larger on OOD in {count(larger, 'network')} and smaller in {smaller}"
+    return words + (", so the amounts are not the same." if larger + smaller > len(shifts) / 2 else ".")
 
 
 def _problems(linked: LinkedStudy, paths: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""Does a network rely on the environment? Answered from its logits on ID test images, for any classes and environments.
+"""Does a network rely on the environment? Answered from its logits on test images, for any classes and environments.
 
 Every comparison is made within a true class, so that an environment's own mix of classes cannot pass for reliance.
 """
@@ -49,6 +49,7 @@ class Reliance:
     predictions: list[Shift]  # share of images predicted as the class, all true classes weighing the same
     logits: list[Shift]  # the class's logit, less the mean of the image's logits
     accuracies: list[Shift]  # accuracy on the class
+    spurious: list[Shift]  # share of spurious OOD predicted as the class; only from swaps
     margin: float  # how much higher a class's logit is on its own images than on the others'
 
     @property
@@ -68,6 +69,8 @@ class Reliance:
             found.append(f"The share of images predicted as class {top.label} {_swing(top, self.predictions)}.")
         if top := _largest(self.accuracies):
             found.append(f"Accuracy on class {top.label} {_swing(top, self.accuracies)}.")
+        if top := _largest(self.spurious):
+            found.append(f"The share of spurious OOD predicted as class {top.label} {_swing(top, self.spurious)}.")
         if (top := _largest(self.logits)) and abs(top.shift) >= NEGLIGIBLE * self.margin:
             size = f", {abs(top.shift) / self.margin:.0%} of the margin between classes" if self.margin > 0 else ""
             found.append(f"In {top.env} the logit of class {top.label} moves by {top.shift:+.2f}{size}.")
@@ -83,6 +86,9 @@ class Reliance:
             words += f"These images rule out shifts in a class's share of predictions above {100 * reach:.1f} points."
         elif _largest(self.predictions + self.accuracies):
             words = " ".join(["The network relies on the environment.", *self.findings])
+        elif _largest(self.spurious):
+            words = "The network relies on the environment when it sees no known class. "
+            words += " ".join(["No shift in its ID predictions is clear.", *self.findings])
         else:
             words = "The network's confidence relies on the environment, though no shift in its predictions is clear. "
             words += self.findings[0]
@@ -94,30 +100,40 @@ class Reliance:
 
 def reliance(run: Run) -> Reliance:
     """Measure a run's reliance, on swaps if it has them and otherwise between groups of test images."""
-    data, swaps = run.record["data"], run.evaluation["swaps"].get("id")
+    data, swaps = run.record["data"], {kind: run.outputs(name) for kind, name in run.evaluation["swaps"].items()}
     test = run.outputs(run.evaluation["test"])
-    return measure(test, data["classes"], data["envs"], run.outputs(swaps) if swaps else None)
+    return measure(test, data["classes"], data["envs"], swaps.get("id"), swaps.get("spurious"))
 
 
-def measure(test: Outputs, classes: list[str], envs: list[str], swaps: Outputs | None = None) -> Reliance:
+def measure(
+    test: Outputs, classes: list[str], envs: list[str], swaps: Outputs | None = None, ood_swaps: Outputs | None = None
+) -> Reliance:
     shown = swaps or test
     known = (shown.y >= 0) & (shown.env >= 0)
     logits, y, env = shown.logits[known].astype(np.float64), shown.y[known], shown.env[known]
     source = shown.source[known] if swaps else None
     shape = len(classes), len(envs)
-    predicted = logits.argmax(axis=1)[:, None] == np.arange(len(classes))
-    shares = _Contrasts(predicted.astype(np.float64), y, env, source, shape, binary=True)
+    shares = _Contrasts(_predicted(logits), y, env, source, shape, binary=True)
     centred = _Contrasts(logits - logits.mean(axis=1, keepdims=True), y, env, source, shape, binary=False)
 
     # With two classes one's shift is minus the other's, and likewise with two environments.
-    tests = (2 * (1 if len(classes) == 2 else len(classes)) + len(classes)) * (1 if len(envs) == 2 else len(envs))
+    kinds = 3 if ood_swaps else 2
+    tests = (kinds * (1 if len(classes) == 2 else len(classes)) + len(classes)) * (1 if len(envs) == 2 else len(envs))
     tail = ALPHA / 2 / max(tests, 1)
+    spurious = []
+    if ood_swaps:
+        alike = np.zeros_like(ood_swaps.env)
+        ood = _Contrasts(
+            _predicted(ood_swaps.logits), alike, ood_swaps.env, ood_swaps.source, (1, len(envs)), binary=True
+        )
+        spurious = ood.over_classes(classes, envs, tail)
     return Reliance(
         paired=swaps is not None,
         groups=groups(test, classes, envs),
         predictions=shares.over_classes(classes, envs, tail),
         logits=centred.over_classes(classes, envs, tail),
         accuracies=shares.within_classes(classes, envs, tail),
+        spurious=spurious,
         margin=centred.margin(),
     )
 
@@ -197,6 +213,10 @@ class _Contrasts:
         means = (self.mean.sum(axis=1)[present] / self.seen.sum(axis=1)[present])[:, present]
         own = np.eye(len(means), dtype=bool)
         return float(means[own].mean() - means[~own].mean()) if len(means) > 1 else 0.0
+
+
+def _predicted(logits: np.ndarray) -> np.ndarray:
+    return (logits.argmax(axis=1)[:, None] == np.arange(logits.shape[1])).astype(np.float64)
 
 
 def _half_width(variance: np.ndarray, doubt: np.ndarray, tail: float) -> np.ndarray:

@@ -28,10 +28,12 @@ def reliance_tables(reliance: Reliance) -> list[Table]:
         return [Table(name, title, ["class", *envs], rows)] if entries else []
 
     predicted = "Share predicted as each class, all true classes weighing the same, %: share, shift [interval]"
+    spurious = "Share of spurious OOD predicted as each class, %: share, shift [interval]"
     return [
         *grid("accuracy", "Accuracy by class and environment, % [95% interval] (images)", reliance.groups, _accuracy),
         *grid("prediction-shifts", predicted, reliance.predictions, _share),
         *grid("logit-shifts", "Shift in each class's logit [interval]", reliance.logits, _logit),
+        *grid("spurious-shifts", spurious, reliance.spurious, _share),
     ]
 
 

@@ -80,6 +80,14 @@ def test_swaps_find_a_shift_that_group_means_cannot_but_ignore_a_negligible_one(
     assert found(0.01) == found(0.0) == (False, False)
 
 
+def test_reliance_that_shows_only_on_spurious_ood_is_found():
+    swaps, names = outputs(swaps=True), (list(CLINIC["classes"]), list(CLINIC["envs"]))
+    assert measure(swaps, *names, swaps, outputs(swaps=True, margin=0.0)).relies is False
+    found = measure(swaps, *names, swaps, outputs(swaps=True, margin=0.0, shift=2.0))
+    assert found.relies
+    assert "when it sees no known class" in found.verdict
+
+
 def test_accuracy_intervals_are_wilsons():
     for group in measured(outputs()).groups:
         expected = stats.binomtest(round(group.accuracy * 60), 60).proportion_ci(method="wilson")
