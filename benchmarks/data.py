@@ -12,12 +12,12 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
+from benchmarks.made_up import write_manifest
+from benchmarks.timing import Row, command, timed
 from empirical.settings import Settings
 from empirical.tasks import load_task
 from empirical.tasks.colormnist import ENVS
 from empirical.tasks.mnist import SIDE, digits
-
-from .timing import Row, command, timed
 
 
 def colormnist(device: str) -> Iterator[Row]:
@@ -36,7 +36,7 @@ def colormnist(device: str) -> Iterator[Row]:
 def decoding(device: str) -> Iterator[Row]:
     for n, size in (2000, (128, 128)), (20_000, (128, 128)), (2000, (500, 375)):
         with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, SPOOD_CACHE=f"{scratch}/cache"):
-            settings = Settings(dataset=_write_manifest(Path(scratch), n, size))
+            settings = Settings(dataset=str(write_manifest(Path(scratch) / "images" / "all", n, size, others=10)))
             what, against = f"{n:,} JPEGs of {size[0]} × {size[1]} px", "an epoch of ImageFolder, a worker a core"
             plain = timed(partial(_image_folder, Path(scratch) / "images"), 1, warm_up=False)
             first = timed(partial(_training_pixels, settings), 1, warm_up=False)
@@ -67,17 +67,6 @@ def _image_folder(folder: Path) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for _ in DataLoader(datasets.ImageFolder(folder, steps), batch_size=64, num_workers=cores):
         pass
-
-
-def _write_manifest(folder: Path, n: int, size: tuple[int, int]) -> str:
-    rng, lines = np.random.default_rng(0), ["path,split,label,env"]
-    (folder / "images" / "all").mkdir(parents=True)
-    for index in range(n):
-        blotches = Image.fromarray(rng.integers(256, size=(size[1] // 8, size[0] // 8, 3), dtype=np.uint8))
-        blotches.resize(size, Image.Resampling.BILINEAR).save(folder / "images" / "all" / f"{index}.jpg")
-        lines.append(f"images/all/{index}.jpg,{'train' if index % 5 else 'test'},{index % 2},{index // 2 % 2}")
-    (folder / "task.csv").write_text("\n".join(lines))
-    return str(folder / "task.csv")
 
 
 BENCHMARKS = [colormnist, decoding, showing]

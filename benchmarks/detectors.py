@@ -86,4 +86,13 @@ def paper_detectors(device: str) -> Iterator[Row]:
         yield Row(f"The five, gram on all its taps: {case}", time(partial(ours, PAPER_DETECTORS, model, sets, None)))
 
 
-BENCHMARKS = [paper_detectors]
+def contrast(device: str) -> Iterator[Row]:
+    for case in list(CASES)[:2]:
+        model, (train, _, test) = setting(case, device)
+        subject, detectors = Subject(model), {"contrast": build("contrast")}
+        fit(detectors, subject, train)
+        seconds, forward = (timed(partial(score, each, subject, test)) for each in (detectors, {}))
+        yield Row(f"Scoring with contrast: {case}", seconds, "a forward pass", forward)
+
+
+BENCHMARKS = [paper_detectors, contrast]

@@ -16,6 +16,7 @@ class Row:
     seconds: float
     against: str = ""
     against_seconds: float | None = None
+    peak: float | None = None  # gigabytes, if not the process's high-water mark
 
 
 def timed(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:

@@ -114,6 +114,8 @@ def _parse(name: str, option: Option, value: Any) -> Any:
     if name in ("spurious_ood", "nonspurious_ood", "detectors") and values == ["none"]:
         return ()
     try:
+        if not values and name not in ("spurious_ood", "nonspurious_ood", "detectors", "holdout_class"):
+            raise ValueError
         if any(isinstance(each, bool) != (option.kind is bool) or isinstance(each, list | dict) for each in values):
             raise ValueError
         parsed = tuple(each if option.kind is bool else option.kind(str(each)) for each in values)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -38,8 +39,8 @@ def detect(
         raise InputError(f"{run.path} has no threshold, which needs a detector and validation images (`val` rows).")
     chosen = {name: _restore(run, choose("detector", name, stored), where) for name in detectors or stored}
     paths = list_images([Path(path) for path in images])
-    fields = run.record["preprocessing"] | {"augmentation": None}
-    preprocessing = Preprocessing(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in run.record["preprocessing"].items()}
+    preprocessing = replace(Preprocessing(**fields), augmentation=None)
     settings, model = Settings.from_dict(run.record["settings"] | {"detectors": ()}), stored_network(run, where)
     prepare, found = Prepare(preprocessing, where), []
     for layers in {(tuple(stored[name]["taps"] or ()), stored[name]["head"]) for name in chosen}:

@@ -54,7 +54,7 @@ def score_job(job: Job, model: nn.Module, device: torch.device) -> None:
     files = {name: folder.fitted_file(job.detectors[name]["key"]) for name in detectors}
 
     def batches(images: ImageSet | None, title: str) -> Iterable[Batch] | None:
-        return images and _Shown(Batches(images, task.preprocessing, device), title)
+        return _Shown(Batches(images, task.preprocessing, device), title) if images else None
 
     unfitted = {name: detector for name, detector in detectors.items() if not files[name].exists()}
     val = fit(unfitted, subject, batches(task.train, "Fitting detectors"), batches(task.val, "Calibrating detectors"))

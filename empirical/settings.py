@@ -11,6 +11,7 @@ from theory.errors import InputError, choose
 PROTOCOLS = ("controlled", "released")
 OPTIMIZERS = ("sgd", "nesterov", "adam")
 HALVES = ("all", "dev", "test")
+MOST_EPOCHS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,10 +73,19 @@ class Settings:
         source_file(Spec.parse(self.objective).entry("objective", OBJECTIVES))
         for detector in self.detectors:
             source_file(Spec.parse(detector).entry("detector", DETECTORS))
-        for name, least in {"seed": 0, "epochs": 1, "batch_size": 2, "weight_decay": 0, "input_size": 1}.items():
+        for name, least in {
+            "seed": 0,
+            "epochs": 1,
+            "batch_size": 2,
+            "weight_decay": 0,
+            "input_size": 1,
+            "checkpoint_every": 0,
+        }.items():
             value = getattr(self, name)
             if value is not None and not least <= value < math.inf:
                 raise InputError(f"{name} must be at least {least}, not {value}.")
+        if self.epochs > MOST_EPOCHS or self.seed >= 2**32:
+            raise InputError(f"epochs can be at most {MOST_EPOCHS:,}, and seed at most {2**32 - 1:,}.")
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"lr must be positive, not {self.lr}.")
 

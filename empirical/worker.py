@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import numpy as np
 import torch
 from filelock import Timeout
 from torch import nn
 
 from empirical import scoring
+from empirical.detectors import build
+from empirical.objectives.building import build_objective
 from empirical.runs.folder import Record, write_json
-from empirical.runs.job import Job
+from empirical.runs.job import Job, group_counts
 from empirical.runs.recipe import identity
 from empirical.training import backbones
 from empirical.training.devices import Execution, repeatable
@@ -23,6 +26,15 @@ from empirical.training.weights import load_weights, write_tensors
 
 COMPILE_FROM = 1e11  # pixels trained on; about where half a minute of compiling is repaid on an H100
 WRITERS = 2
+
+
+def check_names(jobs: Sequence[Job]) -> None:
+    """Refuse a bad objective or detector in any job before the first is trained."""
+    for spec in {entry["spec"] for job in jobs for entry in job.detectors.values()}:
+        build(spec)
+    with torch.random.fork_rng([]):
+        for job in {job.settings.objective: job for job in jobs if not job.audit and not job.has_weights}.values():
+            build_objective(job.settings.objective, np.ones_like(group_counts(job.task)), feature_dim=1)
 
 
 def work(jobs: Sequence[Job], device: torch.device) -> Iterator[tuple[Job, Exception | None]]:

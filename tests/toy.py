@@ -1,4 +1,4 @@
-"""A tiny task and tiny networks, for tests that train. The class is a bar's place; the site is the background's tint."""
+"""A tiny task and tiny networks, for tests that train. The class is a bar's place, the site a tint."""
 
 import csv
 from pathlib import Path
@@ -22,6 +22,12 @@ def net(num_classes):
     return nn.Sequential(
         *block(3, 8), *block(8, 16), *block(16, 16), *block(16, 32), nn.Flatten(), nn.Linear(32, num_classes)
     )
+
+
+def pooled_net(num_classes):
+    model = net(num_classes)
+    model.insert(len(model) - 2, nn.AdaptiveAvgPool2d(1))
+    return model
 
 
 def net_with_dropout(num_classes):

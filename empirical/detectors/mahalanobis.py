@@ -24,13 +24,11 @@ class Mahalanobis(Detector):
     image first takes a step towards the nearest mean, separately for each tap; "auto" picks the step with which the
     regression fits best. `last` reads the penultimate feature alone, and so needs no validation images.
 
-    As published, the regression may give a tap a negative weight, and then an image far enough from the training set
-    looks in-distribution. `monotone` forbids that.
+    The regression's weights are kept at 0 or above. As published (`monotone=False`) a tap may get a negative one, and
+    then an image far enough from the training set looks in-distribution.
     """
 
-    def __init__(
-        self, last: bool = False, eps: float | str = 0.0, monotone: bool = False, ridge: float = RIDGE
-    ) -> None:
+    def __init__(self, last: bool = False, eps: float | str = 0.0, monotone: bool = True, ridge: float = RIDGE) -> None:
         self.last, self.monotone = flag("last", last), flag("monotone", monotone)
         self.ridge = number("ridge", ridge, zero=True)
         self.choices = EPS_CHOICES if eps == "auto" else (number("eps", eps, zero=True),)

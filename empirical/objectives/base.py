@@ -1,7 +1,6 @@
 """What a training objective is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -32,8 +31,6 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> Prediction:
         features = self.body(x).float()
         return Prediction(self.head(features), features)
-
-    __call__: Callable[[Tensor], Prediction]
 
 
 class Objective(nn.Module, ABC):

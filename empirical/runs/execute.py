@@ -23,9 +23,10 @@ def execute(jobs: Sequence[Job]) -> list[Outcome]:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         if unfinished:
             from empirical.training.devices import find_devices
-            from empirical.worker import work
+            from empirical.worker import check_names, work
 
             devices = find_devices(unfinished[0].settings.device)
+            check_names(unfinished)
             untrained = [job for job in unfinished if not job.has_weights and not job.audit]
             if len(devices) > 1 and len(untrained) > 1:
                 errors = _spread(untrained, [str(device) for device in devices])

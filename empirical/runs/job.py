@@ -55,7 +55,7 @@ class Job:
             source = names.source_digest(spec.entry("detector", names.DETECTORS))
             taps, head = self.settings.taps and list(self.settings.taps), self.settings.head
             key = _slug(name, fingerprint(recipe.identity(text), source, taps, head, version("spood"))[:8])
-            if name in found and found[name]["key"] != key or ":" in spec.name and name in names.DETECTORS:
+            if (name in found and found[name]["key"] != key) or (":" in spec.name and name in names.DETECTORS):
                 raise InputError(f"Two different detectors are called {name!r}. Rename one.")
             found[name] = Fitted(
                 key=key, spec=recipe.absolute(text), source=source, taps=taps or None, head=head, threshold=None
@@ -128,7 +128,15 @@ def plan(settings: Settings, out: str | Path, *, audit: bool = False, tuning: bo
         "transform": settings.transform and recipe.identity(settings.transform)
     }
     shared = fingerprint(recipe.recipe(recipe.resolve(settings, task, own_defaults=False)), preprocessing)
-    key = [recipe.recipe(resolved), preprocessing, data_fingerprint(task), task.origin, task.classes, task.envs, task.r]
+    key: list[Any] = [
+        recipe.recipe(resolved),
+        preprocessing,
+        data_fingerprint(task),
+        task.origin,
+        task.classes,
+        task.envs,
+        task.r,
+    ]
     objective = recipe.identity(settings.objective)
     key += [settings.head] if audit else [objective, settings.seed]
     words = [task.name, *([] if task.r is None else [f"r{task.r:g}"])]

@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -121,7 +122,10 @@ def decode_batches(paths: Sequence[Path], preprocessing: Preprocessing, batch_si
 
     At the first broken file, the rest are checked and all the broken ones are refused together.
     """
-    resize = resizer(preprocessing)
+    size = (0, 0)
+    with suppress(BrokenImage, IndexError):
+        size = read_image(paths[0]).size[::-1]
+    resize = resizer(preprocessing, size)
     broken: list[str] = []
 
     def fill(batch: np.ndarray, start: int, rows: range) -> None:

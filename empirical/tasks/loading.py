@@ -121,7 +121,7 @@ class _Finisher:
 def finish_task(draft: Draft, settings: Settings) -> Task:
     preprocessing = override(draft.preprocessing, settings)
     asked = ood.gather(draft, settings)
-    finish = _Finisher(settings, resizer(preprocessing))
+    finish = _Finisher(settings, resizer(preprocessing, draft.test.originals.sizes[0]))
     finish_ood = (
         _Finisher(settings, resizer(replace(preprocessing, resize=draft.ood_resize))) if draft.ood_resize else finish
     )

@@ -1,7 +1,7 @@
 """A task's preprocessing as the user's settings change it, and its first step: from a picture to an array."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -71,9 +71,10 @@ class Resizer:
     apply: Callable[[Image.Image], np.ndarray]
 
 
-def resizer(preprocessing: Preprocessing) -> Resizer:
+def resizer(preprocessing: Preprocessing, size: Iterable[int] = (512, 512)) -> Resizer:
+    """`size` is the height and width of one of the pictures, for a transform that does not resize."""
     if preprocessing.transform is not None:
-        return _from_transform(preprocessing.transform)
+        return _from_transform(preprocessing.transform, *size)
     shape, stretches = _shape(preprocessing.resize), not isinstance(preprocessing.resize, int)
     apply = partial(_stretch, shape) if stretches else partial(_centre_square, shape[0])
     return Resizer(fingerprint(preprocessing.resize), (*shape, 3), np.dtype(np.uint8), stretches, apply)
@@ -99,7 +100,7 @@ def _centre_square(side: int, image: Image.Image) -> np.ndarray:
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, (left, top, right, bottom)))
 
 
-def _from_transform(entry: str) -> Resizer:
+def _from_transform(entry: str, height: int, width: int) -> Resizer:
     transform = load(entry)
 
     def run(image: Image.Image) -> np.ndarray:
@@ -116,4 +117,5 @@ def _from_transform(entry: str) -> Resizer:
     result = run(probe.copy())
     if not all(np.array_equal(result, run(probe.copy())) for _ in range(12)):
         raise InputError(f"{entry} gives different results for one image. Give the transform used for evaluation.")
-    return Resizer(fingerprint(source_digest(entry), result), result.shape, result.dtype, False, run)
+    shape = run(Image.new("RGB", (int(width), int(height)))).shape if height and width else result.shape
+    return Resizer(fingerprint(source_digest(entry), result, shape), shape, result.dtype, False, run)

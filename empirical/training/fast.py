@@ -20,7 +20,7 @@ COMPILER_OPTIONS = {"deterministic": True}  # kernels are chosen by rule, not by
 @contextmanager
 def fast_form(network: Network, example: Tensor, execution: Execution) -> Iterator[None]:
     """Channels-last, no products with padding, and where `execution` says so, bfloat16 and compiled."""
-    body = network.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    body = network.body.to(memory_format=torch.channels_last)
     with fast_stem(body, fold=example.is_cuda), _uncounted(body):
         use_live_taps(body, example)
         network.body = Accelerated(body, execution)

@@ -45,7 +45,8 @@ def draw_boxes(augmentation: Augmentation, aspects: np.ndarray, rng: np.random.G
     """
     shape = (10, *aspects.shape)
     area = rng.uniform(*augmentation.area, shape)
-    stretch = np.exp(rng.uniform(*np.log(augmentation.aspect), shape)) / aspects
+    narrowest, widest = np.log(augmentation.aspect)
+    stretch = np.exp(rng.uniform(narrowest, widest, shape)) / aspects
     sides = np.sqrt(np.stack([area * stretch, area / stretch], axis=-1))
     fits = (sides <= 1).all(axis=-1, keepdims=True)
     nearest = np.clip(aspects, *augmentation.aspect) / aspects
@@ -84,7 +85,7 @@ class Feed:
         return self._read(rows if isinstance(rows, slice) else rows.numpy())
 
     def _read(self, rows: np.ndarray | slice) -> Tensor:
-        return torch.from_numpy(np.require(self.stored[rows], requirements="CW")).to(self.device)
+        return torch.from_numpy(np.require(self.stored[rows], requirements=["C", "W"])).to(self.device)
 
 
 class Batches:

@@ -61,7 +61,9 @@ def use_live_taps(model: nn.Module, example: Tensor) -> None:
     for hook in hooks:
         hook.remove()
     for name, conv in list(model.named_modules()):
-        if isinstance(conv, nn.Conv2d) and len(sizes[conv]) == 1 and sizes[conv][0].numel() <= MOST_PIXELS:
+        if not isinstance(conv, nn.Conv2d) or len(sizes[conv]) != 1:
+            continue
+        if sizes[conv][0].numel() <= min(MOST_PIXELS, conv.weight[0, 0].numel()):
             live = LiveConv(conv, sizes[conv][0])
             if live.in_place or not example.is_cuda:  # on a GPU, laying out the matrix costs more than it saves
                 conv.requires_grad_(False)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models import ResNet
+
+STOCK = [repr(nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False, device="meta")), nn.ReLU, nn.MaxPool2d]
 
 
 class FoldedStem(nn.Module):
@@ -29,15 +32,11 @@ def _fold(maps: Tensor, padding: tuple[int, int, int, int]) -> Tensor:
 @contextmanager
 def fast_stem(model: nn.Module, fold: bool) -> Iterator[None]:
     """Make a stock ResNet pool before its first ReLU, which then has a quarter of the work; and fold its stem."""
-    conv = getattr(model, "conv1", None)
-    if type(model) is not ResNet or not _is_stock(conv) or type(model.maxpool) is not nn.MaxPool2d:
+    resnet: Any = model
+    if type(model) is not ResNet or [repr(resnet.conv1), type(resnet.relu), type(resnet.maxpool)] != STOCK:
         yield
         return
-    relu, pool = model.relu, model.maxpool
-    model.conv1, model.relu, model.maxpool = FoldedStem(model.conv1) if fold else conv, pool, relu
+    conv, relu, pool = resnet.conv1, resnet.relu, resnet.maxpool
+    resnet.conv1, resnet.relu, resnet.maxpool = FoldedStem(conv) if fold else conv, pool, relu
     yield
-    model.conv1, model.relu, model.maxpool = conv, relu, pool
-
-
-def _is_stock(conv: object) -> bool:
-    return repr(conv) == repr(nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False, device="meta"))
+    resnet.conv1, resnet.relu, resnet.maxpool = conv, relu, pool

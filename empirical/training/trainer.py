@@ -1,6 +1,5 @@
 """The one trainer. All of its state is tensors and every epoch is drawn from the seed, so it resumes exactly."""
 
-import inspect
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -12,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
-from empirical import names
 from empirical.objectives.base import Batch, Network, Objective
+from empirical.objectives.building import build_objective
 from empirical.runs.job import group_counts
 from empirical.settings import Settings
 from empirical.tasks.task import ImageSet, Task
@@ -22,6 +21,7 @@ from empirical.training.devices import Execution
 from empirical.training.fast import fast_form
 from empirical.training.graphs import capture
 from empirical.training.inputs import Feed, Prepare, draw_boxes
+from empirical.training.optimizers import build_optimizer
 from empirical.training.sampling import draw_batches
 from empirical.training.weights import load_weights, read_weights, write_tensors
 from theory.errors import InputError
@@ -47,7 +47,7 @@ class Trainer:
         if settings.weights != "none":
             load_weights(self.model, settings.weights, except_layer=self.head)
         feature_dim = self.model.get_parameter(f"{self.head}.weight").shape[1]
-        self.objective = build_objective(settings.objective, task, feature_dim).to(device)
+        self.objective = build_objective(settings.objective, group_counts(task), feature_dim).to(device)
         if self.objective.standardised_head:
             backbones.standardise_head(self.model)
 
@@ -98,7 +98,7 @@ class Trainer:
         trained = nn.ModuleDict({"network": network, "objective": self.objective})
         parameters = [parameter for parameter in trained.parameters() if parameter.requires_grad]
         lr = torch.zeros((), device=self.execution.device)
-        optimizer = _optimizer(self.settings, parameters, lr, self.execution)
+        optimizer = build_optimizer(self.settings, parameters, lr, self.execution)
 
         def step(pixels: Tensor, labels: Tensor, numbers: Tensor, boxes: Tensor | None = None) -> None:
             y, env, index = labels
@@ -109,7 +109,7 @@ class Trainer:
             optimizer.step()
             self.losses.index_copy_(0, index[:1], loss.detach()[None])
 
-        state = {name: buffer for name, buffer in trained.named_buffers()} | {"losses": self.losses}
+        state = dict(trained.named_buffers()) | {"losses": self.losses}
         for name, parameter in trained.named_parameters():
             if parameter.requires_grad:
                 state[name] = parameter.detach()
@@ -159,40 +159,8 @@ class Trainer:
         (torch.cuda if kind == "cuda" else torch).set_rng_state(saved[f"random/{kind}"])
 
 
-def build_objective(text: str, task: Task, feature_dim: int) -> Objective:
-    spec = names.Spec.parse(text)
-    kind = names.load(spec.entry("objective", names.OBJECTIVES))
-    if not (inspect.isclass(kind) and issubclass(kind, Objective)):
-        raise InputError(f"{spec.name} is not a subclass of empirical.objectives.base.Objective.")
-    try:
-        return kind(torch.from_numpy(group_counts(task)), feature_dim, **spec.options)
-    except (TypeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        options = ", ".join(list(inspect.signature(kind).parameters)[2:]) or "none"
-        raise InputError(f"Cannot make objective {text!r}: {error}. Its options: {options}.") from error
-
-
 def _strata(data: ImageSet, objective: Objective, batch_size: int) -> np.ndarray:
     strata = {None: 0 * data.y, "env": data.env, "group": data.y * objective.n_envs + data.env}[objective.balance]
     if batch_size < (least := 2 * len(np.unique(strata))):
         raise InputError(f"{type(objective).__name__} needs batches of {least} images or more here, not {batch_size}.")
     return strata
-
-
-def _optimizer(
-    settings: Settings, parameters: list[nn.Parameter], lr: Tensor, execution: Execution
-) -> torch.optim.Optimizer:
-    """An optimiser whose state exists, at zero, from the start, so that it can be captured and restored in place."""
-    common = {"lr": lr, "weight_decay": settings.weight_decay, "fused": execution.fast, "foreach": False}
-    optimizer: torch.optim.Optimizer
-    if settings.optimizer == "adam":
-        optimizer = torch.optim.Adam(parameters, capturable=execution.captured, **common)  # type: ignore[arg-type]
-    else:
-        nesterov = settings.optimizer == "nesterov"
-        optimizer = torch.optim.SGD(parameters, momentum=0.9, nesterov=nesterov, **common)  # type: ignore[arg-type]
-    for parameter in parameters:
-        parameter.grad = torch.zeros_like(parameter)
-    optimizer.step()  # moves nothing, since lr is still 0
-    torch._foreach_zero_([value for entry in optimizer.state.values() for value in entry.values()])
-    return optimizer

@@ -17,6 +17,7 @@ PREFIXES = ("module.", "_orig_mod.")  # what DataParallel and torch.compile put 
 def read_weights(source: str | Path) -> dict[str, Tensor]:
     """Tensors from a safetensors file, a `torch.save` file or `hf:REPO` on the Hugging Face hub."""
     path = _download(str(source).removeprefix("hf:")) if str(source).startswith("hf:") else Path(source)
+    state: object
     try:
         if path.suffix.lower() == ".safetensors":
             state = safetensors.torch.load_file(path)

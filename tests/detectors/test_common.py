@@ -14,7 +14,13 @@ from empirical.runs.folder import write_arrays
 from theory.errors import InputError
 from theory.metrics import auroc
 
-VARIANTS = ["mahalanobis@last", "mahalanobis@eps=0.002@monotone", "mahalanobis@frozen", "knn@k=3@frozen", "gram@frozen"]
+VARIANTS = [
+    "mahalanobis@last",
+    "mahalanobis@eps=0.002@monotone=false",
+    "mahalanobis@frozen",
+    "knn@k=3@frozen",
+    "gram@frozen",
+]
 every_detector = pytest.mark.parametrize("spec", [*DETECTORS, *VARIANTS])
 
 INSIDE = images(30, seed=2)[0]

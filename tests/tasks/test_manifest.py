@@ -258,7 +258,7 @@ def test_a_transform_replaces_the_resizing(file, monkeypatch):
         ("np.random.rand(3, 4, 4)", "different results for one image"),
         ("np.asarray(image)", "channels x height x width"),
         ("1 / 0", "ZeroDivisionError"),
-        ("np.asarray(image).T", "every image one size"),
+        ("np.zeros((3, 4 + np.asarray(image).any(), 4))", "every image one size"),
     ],
 )
 def test_a_transform_that_cannot_serve_is_refused(file, body, message):

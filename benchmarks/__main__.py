@@ -1,0 +1,55 @@
+"""Run benchmarks, each in a process of its own, and print one Markdown table."""
+
+import argparse
+import importlib
+import os
+import resource
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from benchmarks.timing import Row
+
+AREAS = ("gaussian", "metrics", "data", "training", "detectors", "commands", "report")
+
+
+def measure(area: str, name: str, device: str) -> None:
+    row: Row
+    for row in getattr(importlib.import_module(f"benchmarks.{area}"), name)(device):
+        peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        gigabytes = row.peak or peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+        against = ["", "", ""]
+        if row.against_seconds:
+            against = [row.against, duration(row.against_seconds), f"{row.against_seconds / row.seconds:.2f}x"]
+        print("|", " | ".join([row.work, duration(row.seconds), *against, f"{gigabytes:.2f}"]), "|", flush=True)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+
+
+def names(area: str) -> list[str]:
+    return [benchmark.__name__ for benchmark in importlib.import_module(f"benchmarks.{area}").BENCHMARKS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="*", default=AREAS, help=f"AREA or AREA.FUNCTION; areas: {', '.join(AREAS)}")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    arguments = parser.parse_args()
+    print("| Work | spood | Against | Its time | Speed-up | Peak GB so far |\n|---|--:|---|--:|--:|--:|", flush=True)
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
+    ):
+        os.environ["SPOOD_CACHE"] = cache
+        for area, _, name in (text.partition(".") for text in arguments.only):
+            for each in [name] if name else pool.submit(names, area).result():
+                pool.submit(measure, area, each, arguments.device).result()
+
+
+if __name__ == "__main__":
+    from benchmarks import __main__ as importable  # a spawned process cannot find functions in `__main__`
+
+    importable.main()

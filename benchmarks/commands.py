@@ -1,0 +1,53 @@
+"""Whole commands, imports included, and the memory that training takes as the data grows."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.made_up import write_manifest
+from benchmarks.timing import Row, command
+
+
+def table_4(device: str) -> Iterator[Row]:
+    if device != "cpu":
+        with tempfile.TemporaryDirectory() as out:
+            line = ["empirical", "reproduce", 4, "--out", out]
+            yield Row("spood empirical reproduce 4 (12 runs of 30 epochs)", command(*line))
+            yield Row("The same again, finished", command(*line))
+
+
+def one_run(device: str) -> Iterator[Row]:
+    yield Row("spood --help", command("--help", repeats=3))
+    with tempfile.TemporaryDirectory() as out:
+        epochs = 3 if device == "cpu" else 30
+        line = ["empirical", "run", "--epochs", epochs, "--device", device, "--out", out]
+        yield Row(f"spood empirical run: ColorMNIST, {epochs} epochs, five detectors", command(*line))
+        yield Row("The same again, finished", command(*line, repeats=3))
+        yield Row("spood empirical score, contrast", command("empirical", "score", out, "--detectors", "contrast"))
+        images = write_manifest(Path(out) / "new", 1000, (128, 128), others=0).parent
+        yield Row("spood empirical detect, 1,000 JPEGs, six detectors", command("empirical", "detect", out, images))
+
+
+def growing_data(device: str) -> Iterator[Row]:
+    """The peak here is the process's own memory, without the pages of the memory-mapped cache. Linux only."""
+    for n in 5_000, 50_000:
+        with tempfile.TemporaryDirectory() as out:
+            manifest = write_manifest(Path(out) / "data", n, (64, 64), classes=10)
+            options = f"--weights none --input-size 64 --epochs 1 --detectors energy,mahalanobis --device {device}"
+            line = [sys.executable, "-m", "spood", "empirical", "run", "--dataset", manifest, "--out", out]
+            started, peak = time.perf_counter(), 0.0
+            with subprocess.Popen([*line, *options.split()], stdout=subprocess.DEVNULL) as process:
+                while process.poll() is None:
+                    _, _, rest = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")
+                    peak = max(peak, int(rest.split()[0]) * 1024 / 1e9 if rest else 0)
+                    time.sleep(0.05)
+            if process.returncode:
+                raise subprocess.CalledProcessError(process.returncode, line)
+            work = f"spood empirical run: {n:,} JPEGs, 10 classes, 64 px, one epoch, outside the cache"
+            yield Row(work, time.perf_counter() - started, peak=peak)
+
+
+BENCHMARKS = [table_4, one_run, growing_data]
