@@ -27,7 +27,7 @@ class Borrowed(Detector):
         try:
             self._original = getattr(importlib.import_module("pytorch_ood.detector"), type(self).__name__)
         except ImportError as error:
-            raise InputError("it needs pytorch-ood. Install that: pip install 'spood[pytorch-ood]'") from error
+            raise InputError("it needs pytorch-ood. Install that: pip install pytorch-ood") from error
         for name, value in options.items():
             if not self.defaults:
                 raise InputError(f"it has no options, so {name!r} is unknown.")
