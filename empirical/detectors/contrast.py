@@ -15,7 +15,7 @@ SIZE = 1024  # of the content vector, unless a single cell has more channels
 CONTENT_RIDGE, ENV_RIDGE = 0.1, 1.0  # as shares of the mean variance
 TOLERANCE = 3.0  # a direction is damped once the environment moves it this many times more than the average one
 MOST_ENVS = 64  # sums by environment have a fixed shape, so that no batch waits for the device
-LEAST_CELLS, LEAST_CELLS_PRETRAINED = 49, 16  # a pretrained network's depth is worth a coarser map
+LEAST_CELLS = 25
 
 
 class Contrast(Detector):
@@ -50,7 +50,7 @@ class Contrast(Detector):
         effects = _Effects()
 
         def locate(out: Outputs) -> None:
-            self.tap = self.tap or _deepest(out.taps, self.taps(out.subject), self.frozen)
+            self.tap = self.tap or _deepest(out.taps, self.taps(out.subject))
             if not effects.labels:
                 self.grid = (out.taps[self.tap].shape[2], out.taps[self.tap].shape[3])
             effects.add(self._cells(out), out.y, self._env(out), out.logits.shape[1])
@@ -143,10 +143,9 @@ class _Weighted(Moments):
         second.addmm_(z.T * member.sum(1), z)
 
 
-def _deepest(maps: dict[str, Tensor], taps: Sequence[str], pretrained: bool) -> str:
+def _deepest(maps: dict[str, Tensor], taps: Sequence[str]) -> str:
     """The last tap with cells enough to tell an object from its surroundings; failing that, with the most."""
-    enough = LEAST_CELLS_PRETRAINED if pretrained else LEAST_CELLS
-    return max(reversed(taps), key=lambda tap: min(maps[tap].shape[2:].numel(), enough))
+    return max(reversed(taps), key=lambda tap: min(maps[tap].shape[2:].numel(), LEAST_CELLS))
 
 
 def _views(of_class: Tensor, pooled: bool) -> Tensor:

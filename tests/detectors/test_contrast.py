@@ -155,7 +155,7 @@ def test_blank_maps_get_finite_scores():
         ("contrast", 28, False, ("layer1", False)),
         ("contrast", 16, False, ("layer1", False)),
         ("contrast", 128, False, ("layer3", False)),
-        ("contrast", 128, True, ("layer4", True)),
+        ("contrast", 160, True, ("layer4", True)),
         ("contrast@tuned@tap=layer2", 28, True, ("layer2", False)),
     ],
 )
