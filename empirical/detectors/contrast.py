@@ -164,7 +164,7 @@ def _damping(of_env: Tensor) -> Tensor:
     shifts = of_env.flatten(0, 1)
     values, directions = torch.linalg.eigh(shifts.T @ shifts)
     damping: Tensor = directions * (1 + values / (TOLERANCE * values.mean()).clamp(min=1e-300)).rsqrt()
-    return damping
+    return damping.contiguous()  # as it is after saving and loading, so that it rounds the same
 
 
 def _nearest(z: Tensor, origin: Tensor, whitening: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
