@@ -1,5 +1,6 @@
 """The command tree, and the one place where errors become messages and exit codes."""
 
+import os
 import sys
 import warnings
 
@@ -25,6 +26,7 @@ app.add_typer(report.app)
 
 
 def main() -> None:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors: fewer page faults
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="spood")

@@ -134,7 +134,7 @@ def _read_config(path: Path, options: dict[str, Option]) -> dict[str, Any]:
         values = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
     except ValueError as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
-    if not isinstance(values, dict):
+    if not isinstance(values, dict) or not values:
         raise InputError(f"{path} must hold settings by name.")
     named = {key.strip().lower().replace("-", "_"): value for key, value in values.items() if value is not None}
     return {choose("setting", key, options): value for key, value in named.items()}

@@ -12,7 +12,6 @@ from empirical.detectors import Detector, build, score
 from empirical.progress import progress
 from empirical.runs.folder import Run, read_arrays
 from empirical.scoring import make_subject, stored_network
-from empirical.settings import Settings
 from empirical.tasks import decode_batches, list_images
 from empirical.tasks.task import Preprocessing
 from empirical.training.devices import find_devices
@@ -41,7 +40,7 @@ def detect(
     paths = list_images([Path(path) for path in images])
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in run.record["preprocessing"].items()}
     preprocessing = replace(Preprocessing(**fields), augmentation=None)
-    settings, model = Settings.from_dict(run.record["settings"] | {"detectors": ()}), stored_network(run, where)
+    settings, model = run.settings(), stored_network(run, where)
     prepare, found = Prepare(preprocessing, where), []
     for layers in {(tuple(stored[name]["taps"] or ()), stored[name]["head"]) for name in chosen}:
         group = {n: d for n, d in chosen.items() if (tuple(stored[n]["taps"] or ()), stored[n]["head"]) == layers}

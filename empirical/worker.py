@@ -3,7 +3,7 @@
 import gc
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -37,7 +37,7 @@ def check_names(jobs: Sequence[Job]) -> None:
             build_objective(job.settings.objective, np.ones_like(group_counts(job.task)), feature_dim=1)
 
 
-def work(jobs: Sequence[Job], device: torch.device) -> Iterator[tuple[Job, Exception | None]]:
+def work(jobs: Sequence[Job], device: torch.device) -> Generator[tuple[Job, Exception | None], None, None]:
     """Yield each job once its scores are stored, or with the error that stopped it."""
     queue, put_off = deque(jobs), set[Job]()
     while queue:
@@ -62,8 +62,7 @@ def _wave(
             model = trainer.model if trainer else _given_network(job, device)
             scoring.check(job, model, device)
             locks.enter_context(job.lock.acquire(blocking=job in put_off))
-            for leftover in job.folder.path.rglob(".partial-*"):
-                leftover.unlink()
+            job.folder.tidy()
             if trainer and job.has_weights:  # another process has just finished it
                 queue.appendleft(job)
             elif trainer:
@@ -124,4 +123,4 @@ def _write(job: Job, model: nn.Module, record: Record) -> None:
     """The record comes last: it is what says that the weights are final."""
     write_tensors(job.folder.weights_file, model.state_dict())
     write_json(job.folder.record_file, record)
-    job.folder.checkpoint_file.unlink(missing_ok=True)
+    job.folder.tidy()

@@ -103,6 +103,8 @@ def write_run(folder: Path, **changes) -> Run:
             }
             for name, _ in plan.detectors
         },
+        "settings": {},
+        "as_in_paper": False,
         "ruled_out": {},
         "val_loss": None,
         "accuracy": right.mean(),
@@ -162,7 +164,6 @@ def _record(plan):
         "data": {
             "name": plan.name,
             "variant": "invented",
-            "as_in_paper": False,
             "origin": plan.origin,
             "fingerprint": fingerprint(plan.r, plan.seed),
             "public": False,

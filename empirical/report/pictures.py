@@ -11,7 +11,6 @@ from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, short
 from empirical.report.tables import Study
 from empirical.runs.folder import Run
-from empirical.settings import Settings
 from empirical.tasks import load_task
 from theory.errors import InputError
 from theory.metrics import threshold
@@ -66,11 +65,9 @@ def _pixels(run: Run, ood_set: str, rows: np.ndarray, private_too: bool) -> np.n
     settings, ood = run.record["settings"], run.evaluation["ood"][ood_set]
     if not (private_too or (run.record["data"]["public"] and not settings["transform"])):  # a transform is code
         return PRIVATE
-    asked = {"half": run.evaluation["half"], "spurious_ood": [ood["spec"]], "nonspurious_ood": []}
-    unused = {"detectors": [], "objective": "erm"}  # a user's files, which may be gone
     try:
         with warnings.catch_warnings(action="ignore"):
-            task = load_task(Settings.from_dict(settings | asked | unused), audit=run.record["audit"])
+            task = load_task(run.settings(spurious_ood=[ood["spec"]], nonspurious_ood=[]), audit=run.record["audit"])
         if not (private_too or task.public):  # this set was added to the run later
             return PRIVATE
         same = [each.data for each in task.ood.values() if each.data.fingerprint == ood["set"]]

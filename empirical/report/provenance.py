@@ -57,7 +57,7 @@ def _facts(study: Study) -> Table:
     ruled_out = (f"{name}: {why}" for run in study.runs for name, why in run.evaluation["ruled_out"].items())
     facts = {
         "data": data["variant"],
-        "the paper's data": "yes" if data["as_in_paper"] else "no",
+        "the paper's data": "yes" if all(run.evaluation["as_in_paper"] for run in study.runs) else "no",
         "classes": listing(data["classes"], 30),
         "environments": listing(data["envs"], 30),
         "median image size": " × ".join(map(str, data["native_size"])),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
@@ -17,7 +18,7 @@ Outcome = Run | Exception | None  # None for a tuning job, which is never evalua
 
 def execute(jobs: Sequence[Job]) -> list[Outcome]:
     """One outcome for each job. Finished jobs cost no torch, and one that fails does not stop the rest."""
-    unfinished = [job for job in jobs if not job.has_weights or job.work_left()]
+    unfinished = [job for job in jobs if not job.finished]
     errors: dict[Job, Exception] = {}
     measured: dict[Job, Future[Outcome]] = {}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
@@ -30,11 +31,13 @@ def execute(jobs: Sequence[Job]) -> list[Outcome]:
             untrained = [job for job in unfinished if not job.has_weights and not job.audit]
             if len(devices) > 1 and len(untrained) > 1:
                 errors = _spread(untrained, [str(device) for device in devices])
-            for job, error in work([job for job in unfinished if job not in errors and job.work_left()], devices[0]):
-                if error:
-                    errors[job] = error
-                else:
-                    measured[job] = pool.submit(_conclude, job)
+            left = [job for job in unfinished if job not in errors and not job.finished]
+            with closing(work(left, devices[0])) as worked:  # closing releases the locks that `_conclude` waits for
+                for job, error in worked:
+                    if error:
+                        errors[job] = error
+                    else:
+                        measured[job] = pool.submit(_conclude, job)
         measured |= {job: pool.submit(_conclude, job) for job in jobs if job not in errors and job not in measured}
     return [errors.get(job) or measured[job].result() for job in jobs]
 

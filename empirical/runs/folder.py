@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from empirical.settings import Settings
 from theory.errors import InputError, listing
 from theory.files import atomic
 
@@ -21,7 +22,6 @@ class Data(TypedDict):
 
     name: str
     variant: str
-    as_in_paper: bool
     origin: str
     fingerprint: str  # of this run's training and validation sets
     public: bool
@@ -86,6 +86,8 @@ class Evaluation(TypedDict):
     """`evaluation-HALF.json`. Image sets are named by their fingerprints."""
 
     half: str
+    settings: dict[str, Any]  # those that pick and find the evaluation's images, as last asked for
+    as_in_paper: bool
     val: str | None
     test: str
     swaps: dict[str, str]
@@ -140,6 +142,15 @@ class Folder:
     def scores_file(self, key: str, image_set: str) -> Path:
         return self.path / "detectors" / key / f"{image_set}.safetensors"
 
+    def tidy(self) -> None:
+        """Remove what a killed process left, and whatever was computed from weights that are no longer on record."""
+        if self.record_file.exists():
+            stale = [self.checkpoint_file]
+        else:
+            stale = [*self.path.glob("evaluation-*.json"), *self.path.glob("*/**/*.safetensors")]
+        for file in [*stale, *self.path.rglob(".partial-*")]:
+            file.unlink(missing_ok=True)
+
     def read_record(self) -> Record:
         record = read_json(self.record_file)
         if record.get("format") != FORMAT:
@@ -159,6 +170,16 @@ class Run(Folder):
 
     def scores(self, detector: str, image_set: str) -> np.ndarray:
         return read_arrays(self.scores_file(self.evaluation["detectors"][detector]["key"], image_set))["scores"]
+
+    def settings(self, **changes: Any) -> Settings:
+        """The settings that give this run's images again, with no detectors."""
+        specs = {
+            f"{kind}_ood": [entry["spec"] for entry in self.evaluation["ood"].values() if entry["type"] == kind]
+            for kind in ("spurious", "nonspurious")
+        }
+        unused = {"detectors": (), "objective": "erm"}  # they may name a user's files, which may be gone
+        asked = self.evaluation["settings"] | specs | {"half": self.evaluation["half"]}
+        return Settings.from_dict(self.record["settings"] | asked | unused | changes)
 
     def summary(self) -> dict[str, Any]:
         """The row that `--json` prints."""

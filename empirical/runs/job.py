@@ -40,6 +40,11 @@ class Job:
     def has_weights(self) -> bool:
         return self.folder.record_file.exists()
 
+    @property
+    def finished(self) -> bool:
+        """Is all that needs the network stored?"""
+        return self.has_weights and not self.work_left()
+
     @cached_property
     def lock(self) -> FileLock:
         """Held while the folder is written to. The system releases it if the process dies."""
@@ -87,7 +92,6 @@ class Job:
         data = Data(
             name=task.name,
             variant=task.variant,
-            as_in_paper=task.as_in_paper,
             origin=task.origin,
             fingerprint=data_fingerprint(task),
             public=task.public,
@@ -124,21 +128,12 @@ def plan(settings: Settings, out: str | Path, *, audit: bool = False, tuning: bo
         raise InputError("An audit needs the network's weights: give --weights FILE.")
     task = load_task(settings, audit=audit)
     resolved = recipe.resolve(settings, task)
-    preprocessing = asdict(task.preprocessing) | {
-        "transform": settings.transform and recipe.identity(settings.transform)
-    }
+    transform = settings.transform and recipe.identity(settings.transform)
+    preprocessing = asdict(task.preprocessing) | {"transform": transform}
     shared = fingerprint(recipe.recipe(recipe.resolve(settings, task, own_defaults=False)), preprocessing)
-    key: list[Any] = [
-        recipe.recipe(resolved),
-        preprocessing,
-        data_fingerprint(task),
-        task.origin,
-        task.classes,
-        task.envs,
-        task.r,
-    ]
     objective = recipe.identity(settings.objective)
-    key += [settings.head] if audit else [objective, settings.seed]
+    key: list[Any] = [recipe.recipe(resolved), preprocessing, data_fingerprint(task), task.classes, task.envs, task.r]
+    key += [task.origin, settings.head] if audit else [objective, settings.seed]
     words = [task.name, *([] if task.r is None else [f"r{task.r:g}"])]
     words += ["audit"] if audit else [objective[0], f"seed{settings.seed}"]
     folder = Folder(Path(out) / _slug(*words, fingerprint(*key)[:10]))
@@ -149,14 +144,7 @@ def plan(settings: Settings, out: str | Path, *, audit: bool = False, tuning: bo
 
 def reopen(run: Run, **changes: Any) -> Job:
     """A job that adds to a finished run, on the very images that it was evaluated on."""
-    evaluation = run.evaluation
-    specs = {
-        f"{kind}_ood": tuple(entry["spec"] for entry in evaluation["ood"].values() if entry["type"] == kind)
-        for kind in ("spurious", "nonspurious")
-    }
-    settings = Settings.from_dict(
-        run.record["settings"] | specs | {"half": evaluation["half"], "detectors": ()} | changes
-    )
+    settings, evaluation = run.settings(**changes), run.evaluation
     task = load_task(settings, audit=run.record["audit"])
     then = [run.record["data"]["fingerprint"], evaluation["test"], {e["set"] for e in evaluation["ood"].values()}]
     if then != [data_fingerprint(task), task.test.fingerprint, {ood.data.fingerprint for ood in task.ood.values()}]:

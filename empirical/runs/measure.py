@@ -1,6 +1,8 @@
 """From stored logits and scores to a run's figures."""
 
+import json
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +12,16 @@ from empirical.tasks.task import UNKNOWN
 from theory.bootstrap import bootstrap, interval
 from theory.metrics import auroc, ood_metrics, threshold
 
+EVALUATION_SETTINGS = ("dataset", "data_dir", "ood_digits", "skip_broken")  # may change without any training
+
 
 def measure(job: Job) -> Run:
     """Add the job's detectors and OOD sets to its evaluation file, and return the run with those alone."""
     folder, task, file = job.folder, job.task, job.folder.evaluation_file(job.settings.half)
     stored = read_json(file) if file.exists() else None
-    old = stored if stored and stored["test"] == task.test.fingerprint else {"ood": {}, "detectors": {}, "results": []}
+    swaps = {name: images.fingerprint for name, images in task.swaps.items()}
+    same_images = stored and (stored["test"], stored["swaps"]) == (task.test.fingerprint, swaps)
+    old: Any = stored if same_images else {"ood": {}, "detectors": {}, "results": []}
     val = folder.outputs(task.val.fingerprint) if task.val else None
     detectors = {name: fitted.copy() for name, fitted in job.detectors.items() if name not in job.ruled_out}
     if task.val and val:
@@ -34,9 +40,11 @@ def measure(job: Job) -> Run:
     test = folder.outputs(task.test.fingerprint)
     evaluation = Evaluation(
         half=job.settings.half,
+        settings=json.loads(json.dumps({name: getattr(job.settings, name) for name in EVALUATION_SETTINGS})),
+        as_in_paper=task.as_in_paper,
         val=task.val.fingerprint if task.val else None,
         test=task.test.fingerprint,
-        swaps={name: images.fingerprint for name, images in task.swaps.items()},
+        swaps=swaps,
         ood=old["ood"] | ood,
         detectors=old["detectors"] | detectors,
         ruled_out=job.ruled_out,

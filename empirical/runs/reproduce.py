@@ -170,7 +170,7 @@ def _stand_ins(cell: Cell, runs: Sequence[Run]) -> list[Cell]:
 def _fill(cell: Cell, runs: Sequence[Run]) -> Cell:
     if not runs:
         return cell
-    faithful = runs[0].record["data"]["as_in_paper"]
+    faithful = runs[0].evaluation["as_in_paper"]
     if cell.metric == "accuracy":
         values = [run.evaluation["accuracy"] for run in runs]
     else:

@@ -28,7 +28,7 @@ class Requeued:
 
 def submit(jobs: Sequence[Job], options: dict[str, Any], cluster: str = "slurm") -> list[Outcome]:
     """Run the unfinished jobs on the cluster and wait. `options` are submitit's, without their `slurm_` prefix."""
-    unfinished = [job for job in jobs if not job.has_weights or job.work_left()]
+    unfinished = [job for job in jobs if not job.finished]
     errors: dict[Job, Exception] = {}
     if unfinished:
         executor = _executor(unfinished[0], options, cluster)

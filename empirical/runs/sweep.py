@@ -15,7 +15,7 @@ from theory.errors import InputError
 
 Launcher = Callable[[Sequence[Job]], list[Outcome]]
 
-MOST_RUNS = 10_000
+MOST_RUNS = 2000  # each holds a few megabytes of labels while the sweep lasts
 GRID = {"lr": (1e-4, 1e-3, 5e-3, 1e-2), "weight_decay": (1e-4, 1e-3, 1e-2, 5e-2)}  # the paper's Appendix F
 
 

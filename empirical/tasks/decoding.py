@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,10 @@ class Resized(Images):
         return fingerprint(self.originals.kind, self.originals.ids[self.rows], self.resizer.key)
 
     def pixels(self) -> Pixels:
-        return self._pixels
+        originals, resizer = self.originals, self.resizer
+        if originals.draw and resizer.dtype == np.uint8 and tuple(originals.sizes[0]) == resizer.shape[:2]:
+            return _drawn(self)
+        return self._rows
 
     def sizes(self) -> np.ndarray:
         return self.originals.sizes[self.rows]
@@ -74,14 +77,25 @@ class Resized(Images):
         return [self.originals.name(row) for row in self.rows]
 
     @cached_property
-    def _pixels(self) -> Pixels:
-        originals, resizer = self.originals, self.resizer
-        if originals.draw and resizer.dtype == np.uint8 and tuple(originals.sizes[0]) == resizer.shape[:2]:
-            return originals.draw(self.rows)
-        array, broken = decode(originals, resizer)
+    def _rows(self) -> Rows:
+        array, broken = decode(self.originals, self.resizer)
         if broken[self.rows].any():
-            raise refusal(describe_broken(originals, np.flatnonzero(broken)), ", or leave them out with --skip-broken")
+            names = describe_broken(self.originals, np.flatnonzero(broken))
+            raise refusal(names, ", or leave them out with --skip-broken")
         return Rows(array, self.rows)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Resized) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+
+@lru_cache(maxsize=16)
+def _drawn(images: Resized) -> np.ndarray:
+    """Kept for a while, since the runs of a sweep share most sets; but not for all of a long sweep."""
+    assert images.originals.draw
+    return images.originals.draw(images.rows)
 
 
 def decode(originals: Originals, resizer: Resizer) -> tuple[np.ndarray, np.ndarray]:

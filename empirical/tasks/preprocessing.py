@@ -33,7 +33,7 @@ def override(own: Preprocessing, settings: Settings) -> Preprocessing:
     if settings.transform is not None:
         if any(value is not None for value in (size, resize, settings.mean, settings.std)):
             raise InputError("--transform replaces --input-size, --resize, --mean and --std. Give it or them.")
-        return Preprocessing(resize=own.resize, transform=settings.transform)
+        return Preprocessing(resize=own.resize, std=_measured_std(settings.transform), transform=settings.transform)
     if max(size or 0, resize or 0) > LARGEST_SIDE:
         raise InputError(f"--input-size and --resize can be at most {LARGEST_SIDE}, not {max(size or 0, resize or 0)}.")
     if resize is not None:
@@ -47,6 +47,14 @@ def override(own: Preprocessing, settings: Settings) -> Preprocessing:
     if not all(0 <= value <= 1 for value in mean) or not all(0 < value < math.inf for value in std):
         raise InputError(f"Pixels run from 0 to 1, so mean must too and std must be positive; got {mean} and {std}.")
     return replace(own, mean=mean, std=std)
+
+
+def _measured_std(transform: str) -> tuple[float, float, float]:
+    """What a transform divides each channel by, from what it makes of black and white. ODIN's step needs it."""
+    apply = _from_transform(transform, 0, 0).apply
+    black, white = (np.median(apply(Image.new("RGB", (512, 512), shade)), axis=(0, 1)) for shade in ("black", "white"))
+    red, green, blue = (round(1 / span, 5) if span > 0 else 1.0 for span in np.resize(abs(white - black), 3).tolist())
+    return red, green, blue
 
 
 def input_side(preprocessing: Preprocessing) -> int:

@@ -181,7 +181,7 @@ def test_bad_names_and_options_are_refused(spec, message):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pytorch_ood.detector", None)
-    with pytest.raises(InputError, match=r"spood\[pytorch-ood\]"):
+    with pytest.raises(InputError, match="pip install pytorch-ood"):
         build("vim")
 
 

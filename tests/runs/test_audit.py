@@ -33,6 +33,10 @@ def to_tensor(image):
     return torchvision.transforms.functional.to_tensor(image)
 
 
+def normalise(image):
+    return torchvision.transforms.functional.normalize(to_tensor(image), [0.4] * 3, [0.2, 0.25, 0.5])
+
+
 def bar_reader(classes, planted=0.0):
     """Reads each class's bar against the mean of the image. `planted` lets site 0's tint speak for class 2."""
     weight = torch.zeros(classes, 3, toy.SIDE, toy.SIDE)
@@ -89,6 +93,8 @@ def test_the_class_order_and_a_transform_are_obeyed(test_rows, tmp_path):
     )
     transformed = replace(settings, input_size=None, mean=None, std=None, transform=f"{__file__}:to_tensor")
     assert empirical.evaluate(transformed, tmp_path).evaluation["accuracy"] == pytest.approx(right)
+    scaled = empirical.evaluate(replace(transformed, transform=f"{__file__}:normalise"), tmp_path)
+    assert scaled.record["preprocessing"]["std"] == [0.2, 0.25, 0.5]
 
 
 @pytest.mark.parametrize(

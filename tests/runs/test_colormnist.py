@@ -1,5 +1,7 @@
 """The real task, end to end."""
 
+from dataclasses import replace
+
 import pytest
 import toy
 
@@ -26,3 +28,11 @@ def test_a_table_marks_each_cell(tmp_path):
     assert statuses[2, "spurious"] == NOT_RUN and work.plan().runs_trained == 3
     measured = [c.measured.mean for c in cells if (c.table, c.ood, c.metric) == (4, "spurious", "fpr95")]
     assert measured == [run.evaluation["results"][0]["fpr95"] for run in done.runs]
+
+
+def test_other_ood_digits_reuse_the_training_and_can_be_scored(tmp_path):
+    settings = Settings(arch=f"{toy.__file__}:pooled_net", epochs=1, detectors=("msp",), half="dev", nonspurious_ood=())
+    first, second = (empirical.run(replace(settings, ood_digits=digits), tmp_path) for digits in (None, (2,)))
+    assert first.path == second.path and first.evaluation["as_in_paper"] and not second.evaluation["as_in_paper"]
+    (scored,) = empirical.add_detectors(empirical.open_runs(tmp_path), ["energy"])
+    assert scored.evaluation["results"][0]["n_ood"] == second.evaluation["results"][0]["n_ood"] == 516

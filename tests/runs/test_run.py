@@ -132,6 +132,14 @@ def test_changed_data_is_never_scored_as_the_old(tmp_path):
         empirical.add_detectors([run], ["msp"])
 
 
+def test_scores_never_outlive_their_weights(toy_manifest, tmp_path):
+    run = empirical.run(toy.settings(toy_manifest, detectors=("knn",)), tmp_path)
+    run.record_file.unlink()
+    empirical.run(toy.settings(toy_manifest), tmp_path)
+    assert list(open_runs(tmp_path)[0].evaluation["detectors"]) == ["energy"]
+    assert not run.fitted_file(run.evaluation["detectors"]["knn"]["key"]).exists()
+
+
 def test_halves_share_the_training_and_split_the_images(toy_manifest, tmp_path, no_training):
     dev = empirical.run(toy.settings(toy_manifest, half="dev"), tmp_path)
     no_training()
