@@ -1,20 +1,22 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 import torchvision
 import toy
+from safetensors.torch import load_file
 
 from empirical.names import OBJECTIVES
 from empirical.runs.job import plan
 from empirical.tasks.task import Augmentation, Preprocessing
 from empirical.training import inputs
 from empirical.training.devices import Execution, repeatable
+from empirical.training.fast import pooling_first
 from empirical.training.inputs import Prepare, draw_boxes
 from empirical.training.live_taps import LiveConv, use_all_taps, use_live_taps
 from empirical.training.sampling import draw_batches
-from empirical.training.stem import fast_stem
 from empirical.training.together import Crew
 from empirical.training.trainer import Diverged, Trainer
 
@@ -67,17 +69,16 @@ def test_live_taps_give_the_same_outputs_and_gradients(side):
     assert_same(model.state_dict(), before)
 
 
-@pytest.mark.parametrize("size", [(28, 28), (33, 40)])
-def test_the_folded_stem_gives_the_same_outputs_and_gradients(size):
+def test_pooling_first_gives_the_same_outputs_and_gradients():
     torch.manual_seed(0)
-    model, x = torchvision.models.resnet18(num_classes=3).double(), torch.randn(4, 3, *size).double().requires_grad_()
+    model, x = torchvision.models.resnet18(num_classes=3).double(), torch.randn(4, 3, 33, 40).double().requires_grad_()
 
     def results():
         logits = model(x)
         return logits, torch.autograd.grad(logits.square().sum(), [x, model.conv1.weight])
 
     expected, layers = results(), repr(model)
-    with fast_stem(model, fold=True):
+    with pooling_first(model):
         assert repr(model) != layers
         torch.testing.assert_close(results(), expected)
     assert repr(model) == layers
@@ -95,6 +96,14 @@ def test_the_fast_path_trains_as_the_plain_one_does(toy_manifest, device, optimi
     torch.testing.assert_close(low.losses, plain.losses, rtol=0.1, atol=0)
     x = plain.example
     torch.testing.assert_close(fast.model.eval()(x), plain.model.eval()(x), rtol=0, atol=5e-3)
+
+
+def test_the_compiled_step_trains_as_the_eager_one_does(toy_manifest, monkeypatch):
+    """With the compiler's tracing backend, which needs no C++ compiler."""
+    compile_ = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile_(function, backend="aot_eager", fullgraph=True))
+    compiled = trainer_for(toy_manifest, "cpu", partial(Float32, compiled=True))
+    torch.testing.assert_close(train(compiled), train(trainer_for(toy_manifest, "cpu", Float32)))
 
 
 def test_the_plain_path_is_textbook_sgd_with_a_cosine_schedule(toy_manifest):
@@ -165,8 +174,6 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_checkpointed(toy_m
     checkpoint = tmp_path / "checkpoint.safetensors"
     with pytest.raises(Diverged, match="finite in epoch 1"):
         train(trainer_for(toy_manifest, device, lr=1e30, checkpoint_every=0), checkpoint=checkpoint)
-    from safetensors.torch import load_file
-
     assert not checkpoint.exists() or all(tensor.isfinite().all() for tensor in load_file(checkpoint).values())
 
 
