@@ -7,7 +7,7 @@ import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from multiprocessing import get_context, set_start_method
 
 from benchmarks.timing import Row
 
@@ -15,6 +15,8 @@ AREAS = ("gaussian", "metrics", "data", "training", "detectors", "commands", "re
 
 
 def measure(area: str, name: str, device: str) -> None:
+    if sys.platform == "linux":  # or the baselines' DataLoaders would inherit the slow way this process was started
+        set_start_method("fork", force=True)
     row: Row
     for row in getattr(importlib.import_module(f"benchmarks.{area}"), name)(device):
         peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

@@ -1,5 +1,7 @@
 """Each detector against its formula, written out plainly in float64."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 import torch
@@ -61,7 +63,7 @@ def odin(temperature=1000, eps=0.0014):
     return msp(temperature, stepped(TEST, lambda x: F.cross_entropy(layers(x)["fc"] / temperature, predicted), -eps))
 
 
-def mahalanobis(eps=0.0, model=None, with_loss=False):
+def mahalanobis(eps=0.0, model=None, with_loss=False, monotone=True):
     def at(tap, x):
         return gaussian_score(layers(TRAIN, model)[tap].mean((2, 3)), layers(x, model)[tap].mean((2, 3)))
 
@@ -72,9 +74,16 @@ def mahalanobis(eps=0.0, model=None, with_loss=False):
     rows, sign = np.concatenate([per_tap(VAL), per_tap(attacked)]), np.repeat([1, -1], len(VAL))
 
     standard = StandardScaler().fit(rows).transform
-    regression = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(standard(rows), sign)
-    loss = np.logaddexp(0, -sign * regression.decision_function(standard(rows))).sum() + (regression.coef_**2).sum() / 2
-    values = regression.decision_function(standard(per_tap(TEST)))
+    x, test = standard(rows), standard(per_tap(TEST))
+
+    # With no negative weight allowed, the optimum is the best free fit on a subset of the taps that has none.
+    fits = []
+    for kept in (list(taps) for n in range(len(TAPS)) for taps in combinations(range(len(TAPS)), n + 1)):
+        free = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x[:, kept], sign)
+        if not monotone or (free.coef_ >= 0).all():
+            loss = np.logaddexp(0, -sign * free.decision_function(x[:, kept])).sum() + (free.coef_**2).sum() / 2
+            fits.append((loss, free.decision_function(test[:, kept])))
+    loss, values = min(fits, key=lambda fit: fit[0])
     return (loss, values) if with_loss else values
 
 
@@ -120,6 +129,7 @@ FORMULAS = {
     "odin@temperature=2@eps=0.02": lambda: odin(2, 0.02),
     "odin@eps=0": lambda: msp(1000),
     "mahalanobis": mahalanobis,
+    "mahalanobis@monotone=false": lambda: mahalanobis(monotone=False),
     "mahalanobis@eps=0.01": lambda: mahalanobis(0.01),
     "mahalanobis@eps=auto": lambda: min((mahalanobis(e, with_loss=True) for e in EPS_CHOICES), key=lambda f: f[0])[1],
     "mahalanobis@frozen": lambda: mahalanobis(model=network(seed=1)),

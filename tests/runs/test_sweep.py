@@ -21,10 +21,11 @@ from theory.errors import InputError
 
 # Runs spood, and sends it a signal just before the n-th rename of a file of some name.
 INTERRUPTED = """
-import os, pathlib, sys
+import os, pathlib, signal as signals, sys
 from spood.app import main
 
 name, count, signal = sys.argv.pop(1), int(sys.argv.pop(1)), int(sys.argv.pop(1))
+signals.signal(signals.SIGINT, signals.default_int_handler)  # a background job starts with it ignored
 rename, seen = pathlib.Path.replace, []
 
 def replace(self, target):
