@@ -73,7 +73,7 @@ def sweep(
 
 
 @app.command(epilog="Example: spood empirical score runs --detectors knn,mine.py:MaxLogit")
-@settings_options(["detectors", "taps", "head", "data_dir", "device"])
+@settings_options(["detectors", "taps", "head", "data_dir", "device"], required=["detectors"])
 def score(
     given: dict[str, Any],
     runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders that hold them.")],
@@ -85,8 +85,6 @@ def score(
 
     from .results import print_run, print_sweep
 
-    if not given.get("detectors"):
-        raise InputError("Name the detectors to add with --detectors.")
     done = add_detectors(open_runs(*runs), **given)
     if json:
         print_json({"runs": [each.summary() for each in done]})
@@ -100,7 +98,7 @@ def score(
     epilog="Example: spood empirical evaluate --dataset scans.csv --arch resnet50 --weights model.pt "
     "--classes benign,malignant --input-size 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 )
-@settings_options(DATA | NETWORK | EVALUATION)
+@settings_options(DATA | NETWORK | EVALUATION, required=["dataset", "arch", "weights"])
 def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) -> None:
     """Audit a network trained elsewhere: does it rely on the environment, and which OOD inputs does it accept?"""
     from empirical.report.reliance import reliance
@@ -109,13 +107,12 @@ def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) 
     from .reliance import print_reliance
     from .results import print_run
 
-    if missing := [f"--{name}" for name in ("dataset", "arch", "weights") if name not in given]:
-        raise InputError(f"An audit guesses nothing. Give {', '.join(missing)}.")
     audit = evaluate(Settings(**given), out)
     if json:
         print_json({"runs": [audit.summary() | {"reliance": reliance(audit).to_json()}]})
     else:
         print_reliance(reliance(audit))
+        print()
         print_run(audit)
 
 

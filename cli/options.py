@@ -3,7 +3,7 @@
 import inspect
 import json
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -69,7 +69,9 @@ Config = Annotated[Path | None, typer.Option(help="A TOML or JSON file of these 
 Command = Callable[..., None]
 
 
-def settings_options(names: Iterable[str], lists: Iterable[str] = ()) -> Callable[[Command], Command]:
+def settings_options(
+    names: Iterable[str], lists: Iterable[str] = (), required: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """Give a command these options and `--config`. Its `given` parameter receives the values that the user set."""
     options = {name: OPTIONS[name] for name in names}
     for name in lists:
@@ -80,10 +82,14 @@ def settings_options(names: Iterable[str], lists: Iterable[str] = ()) -> Callabl
         def with_options(config: Path | None, **arguments: Any) -> None:
             typed = {name: value for name in options if (value := arguments.pop(name)) is not None}
             values = (_read_config(config, options) if config else {}) | typed
+            if missing := [f"--{name}" for name in required if name not in values]:
+                raise InputError(f"Give {', '.join(missing)}.")
             command(given={name: _parse(name, options[name], value) for name, value in values.items()}, **arguments)
 
         own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "given"]
-        annotations = {name: _annotation(name, option) for name, option in options.items()} | {"config": Config}
+        annotations = {name: _annotation(name, option, name in required) for name, option in options.items()} | {
+            "config": Config
+        }
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             for name, annotation in annotations.items()
@@ -95,10 +101,12 @@ def settings_options(names: Iterable[str], lists: Iterable[str] = ()) -> Callabl
     return decorate
 
 
-def _annotation(name: str, option: Option) -> Any:
+def _annotation(name: str, option: Option, required: bool) -> Any:
     default = getattr(Settings, name)
     shown = ",".join(default) if isinstance(default, tuple) else default
     text = option.help if default in (None, ()) or option.kind is bool else f"{option.help} Default: {shown}."
+    if required:
+        text = f"{option.help.partition(' Default')[0]} Required."
     if option.kind is bool:
         return Annotated[bool | None, typer.Option(help=text)]
     metavar = {"one": option.kind.__name__.upper(), "commas": "A,B", "repeated": "NAME"}[option.shape]

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 import typer
 
-from empirical.report.tables import compare
+from empirical.names import TASKS
+from empirical.report.tables import CONTROL_TOLERANCE, compare
 from empirical.runs.folder import Run
 from theory.errors import InputError
 
 from .output import percent, print_table
 
-SUSPECT_CONTROL = 0.1  # how far from 0.5 a control's AUROC may lie before it is pointed out
-
 
 def print_run(run: Run) -> None:
     row = run.summary()
-    facts = [row["variant"], row["r"] is not None and f"r = {row['r']:g}", row["objective"]]
+    data = row["variant"] if row["dataset"] in TASKS else row["dataset"]
+    facts = [data, row["r"] is not None and f"r = {row['r']:g}", row["objective"]]
     facts += [
         row["objective"] and f"seed {row['seed']}",
         row["protocol"],
@@ -73,7 +73,7 @@ def print_sweep(runs: Sequence[Run]) -> None:
 
 def print_caveats(runs: Sequence[Run]) -> None:
     results = [result for run in runs for result in run.evaluation["results"]]
-    if sets := dict.fromkeys(r["ood_set"] for r in results if abs(r["control_auroc"] - 0.5) > SUSPECT_CONTROL):
+    if sets := dict.fromkeys(r["ood_set"] for r in results if abs(r["control_auroc"] - 0.5) > CONTROL_TOLERANCE):
         print(f"The control is far from 50 on {', '.join(sets)}: resizing alone moves those scores.")
     for name, reason in {name: why for run in runs for name, why in run.evaluation["ruled_out"].items()}.items():
         print(f"{name} is ruled out: {reason}.")
