@@ -56,7 +56,7 @@ def test_commands_use_options_that_exist(name):
 def test_commands_that_need_no_outside_data_run(tmp_path, monkeypatch):
     """Those that train do so for one epoch of a tiny network, on the first of each list; `reproduce` only plans."""
     monkeypatch.chdir(tmp_path)
-    small = ["--arch", f"{toy.__file__}:pooled_net", "--epochs", "1", "--half", "dev", "--out", "runs"]
+    small = ["--arch", f"{toy.__file__}:pooled_net", "--taps", "2,5", "--epochs", "1", "--half", "dev", "--out", "runs"]
     lines = {" ".join(words): words for name in PAGES for words in commands(name)}
     lines = {line: words for line, words in lines.items() if not OUTSIDE.search(line)}
     assert len(lines) > 10
