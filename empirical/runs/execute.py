@@ -42,14 +42,19 @@ def execute(jobs: Sequence[Job]) -> list[Outcome]:
     return [errors.get(job) or measured[job].result() for job in jobs]
 
 
-def execute_remotely(requests: Sequence[tuple[Settings, Path, bool]]) -> list[str | None]:
+def execute_remotely(requests: Sequence[tuple[Settings, Path, bool]]) -> list[Exception | None]:
     """What another process runs: it plans each `(settings, out, tuning)` anew, and returns each one's error."""
     outcomes = execute([plan(settings, out, tuning=tuning) for settings, out, tuning in requests])
-    return [str(outcome) if isinstance(outcome, Exception) else None for outcome in outcomes]
+    return [_portable(outcome) if isinstance(outcome, Exception) else None for outcome in outcomes]
 
 
 def request(job: Job, device: str) -> tuple[Settings, Path, bool]:
     return replace(job.asked, device=device), job.folder.path.parent, job.tuning
+
+
+def _portable(error: Exception) -> Exception:
+    """A built-in error, which any process can unpickle. Divergence keeps its kind, since tuning tells it apart."""
+    return (ArithmeticError if isinstance(error, ArithmeticError) else RuntimeError)(str(error))
 
 
 def _conclude(job: Job) -> Outcome:
@@ -66,8 +71,8 @@ def _spread(jobs: Sequence[Job], devices: Sequence[str]) -> dict[Job, Exception]
     with ProcessPoolExecutor(len(shares), get_context("spawn"), _log_plainly) as pool:
         futures = [pool.submit(execute_remotely, [request(job, device) for job in share]) for device, share in shares]
         for (_, share), future in zip(shares, futures, strict=True):
-            messages = [str(future.exception())] * len(share) if future.exception() else future.result()
-            errors |= {job: RuntimeError(text) for job, text in zip(share, messages, strict=True) if text is not None}
+            found = [RuntimeError(str(future.exception()))] * len(share) if future.exception() else future.result()
+            errors |= {job: error for job, error in zip(share, found, strict=True) if error}
     return errors
 
 

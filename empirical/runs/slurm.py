@@ -17,7 +17,7 @@ MOST_REQUEUES = 20  # after running out of time; preemption is requeued without 
 class Requeued:
     """A run resumes from its own checkpoint, so after a preemption it is simply called again."""
 
-    def __call__(self, asked: tuple[Settings, Path, bool]) -> str | None:
+    def __call__(self, asked: tuple[Settings, Path, bool]) -> Exception | None:
         return execute_remotely([asked])[0]
 
     def checkpoint(self, asked: tuple[Settings, Path, bool]) -> Any:
@@ -35,9 +35,10 @@ def submit(jobs: Sequence[Job], options: dict[str, Any], cluster: str = "slurm")
         sent = executor.map_array(Requeued(), [request(job, job.settings.device) for job in unfinished])
         print(f"Submitted {len(sent)} runs as {sent[0].job_id}; logs are in {executor.folder}.", file=sys.stderr)
         for job, task in zip(unfinished, sent, strict=True):
-            message = f"The cluster job failed; see {task.paths.stderr}." if task.exception() else task.result()
-            if message is not None:
-                errors[job] = RuntimeError(message)
+            if task.exception():
+                errors[job] = RuntimeError(f"The cluster job failed; see {task.paths.stderr}.")
+            elif error := task.result():
+                errors[job] = error
     done = iter(execute([job for job in jobs if job not in errors]))
     return [errors.get(job) or next(done) for job in jobs]
 

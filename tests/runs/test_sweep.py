@@ -12,6 +12,7 @@ import toy
 
 import empirical
 from empirical.runs import sweep as sweeps
+from empirical.runs.execute import execute
 from empirical.runs.folder import open_runs
 from empirical.runs.job import plan
 from empirical.runs.measure import cross_entropy
@@ -144,6 +145,18 @@ def test_tuning_chooses_by_validation_loss_and_never_sees_the_test_set(toy_manif
     assert chosen == [(0.02, best.settings.weight_decay)] * 2 and not done.failures
     assert not any(job.folder.outputs_file(job.task.test.fingerprint).exists() for job in others)
     assert len(open_runs(tmp_path)) == 2
+
+
+@pytest.mark.parametrize(
+    ("device", "launcher"), [("cpu,cpu", execute), ("cpu", partial(submit, options={}, cluster="local"))]
+)
+def test_tuning_in_other_processes_passes_over_a_point_that_diverges(
+    toy_manifest, tmp_path, monkeypatch, device, launcher
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(sweeps, "GRID", {"lr": (1e30, 0.02)})
+    done = empirical.sweep([toy.settings(toy_manifest, device=device)], tmp_path, tune=True, launcher=launcher)
+    assert [run.record["settings"]["lr"] for run in done.runs] == [0.02] and not done.failures
 
 
 def test_a_sweep_past_the_limit_is_refused():
