@@ -28,7 +28,7 @@ FEATURES_KEPT = 300  # of each set, for the report's embeddings
 def check(job: Job, model: nn.Module, device: torch.device) -> None:
     """Refuse now whatever would fail after training, and note the detectors that this run rules out."""
     task = job.task
-    subject = make_subject(model, replace(job.settings, fast=False), task.preprocessing, job.audit)
+    subject = make_subject(model, replace(job.settings, fast=False), task.preprocessing, job.audit, job.folder)
     for name, entry in job.detectors.items():
         train_size = len(task.train) if task.train else None
         if reason := build(entry["spec"]).ruled_out(subject, bool(task.train), bool(task.val), train_size):
@@ -50,7 +50,8 @@ def check(job: Job, model: nn.Module, device: torch.device) -> None:
 def score_job(job: Job, model: nn.Module, device: torch.device) -> None:
     task, folder = job.task, job.folder
     subject = make_subject(model, job.settings, task.preprocessing, job.audit, folder)
-    detectors = {name: build(job.detectors[name]["spec"]) for _, missing in job.work_left() for name in missing}
+    needed = dict.fromkeys(name for _, missing in job.work_left() for name in missing)
+    detectors = {name: build(job.detectors[name]["spec"]) for name in needed}
     files = {name: folder.fitted_file(job.detectors[name]["key"]) for name in detectors}
 
     def batches(images: ImageSet | None, title: str) -> Iterable[Batch] | None:
@@ -84,7 +85,7 @@ def stored_network(folder: Folder, device: torch.device) -> nn.Module:
 
 
 def make_subject(
-    model: nn.Module, settings: Settings, preprocessing: Preprocessing, audit: bool, folder: Folder | None = None
+    model: nn.Module, settings: Settings, preprocessing: Preprocessing, audit: bool, folder: Folder
 ) -> Subject:
     """A network that spood trained has a known head, and a frozen twin if it began from pretrained weights."""
     pretrained = not audit and settings.weights != "none"
@@ -98,8 +99,8 @@ def make_subject(
     )
 
 
-def _initial_network(settings: Settings, folder: Folder | None) -> nn.Module:
-    assert folder and settings.weights
+def _initial_network(settings: Settings, folder: Folder) -> nn.Module:
+    assert settings.weights
     record = folder.read_record()
     if weights_identity(settings) != record["network"]["initial_weights"]:
         raise InputError(f"{settings.weights} is no longer the file that {folder.path} was trained from. Restore it.")

@@ -16,8 +16,9 @@ from empirical import scoring
 from empirical.detectors import build
 from empirical.objectives.building import build_objective
 from empirical.runs.folder import Record, write_json
-from empirical.runs.job import Job, group_counts
+from empirical.runs.job import Job
 from empirical.runs.recipe import identity
+from empirical.tasks.sampling import train_counts
 from empirical.training import backbones
 from empirical.training.devices import Execution, repeatable
 from empirical.training.together import Crew
@@ -34,7 +35,7 @@ def check_names(jobs: Sequence[Job]) -> None:
         build(spec)
     with torch.random.fork_rng([]):
         for job in {job.settings.objective: job for job in jobs if not job.audit and not job.has_weights}.values():
-            build_objective(job.settings.objective, np.ones_like(group_counts(job.task)), feature_dim=1)
+            build_objective(job.settings.objective, np.ones_like(train_counts(job.task)), feature_dim=1)
 
 
 def work(jobs: Sequence[Job], device: torch.device) -> Generator[tuple[Job, Exception | None], None, None]:

@@ -157,6 +157,9 @@ class Folder:
             raise InputError(f"{self.path} has format {record.get('format')}; this spood reads {FORMAT}. Upgrade it.")
         return record
 
+    def read_scores(self, key: str, image_set: str) -> np.ndarray:
+        return read_arrays(self.scores_file(key, image_set))["scores"]
+
     def outputs(self, image_set: str) -> Outputs:
         return Outputs(**read_arrays(self.outputs_file(image_set)))
 
@@ -169,7 +172,7 @@ class Run(Folder):
     evaluation: Evaluation
 
     def scores(self, detector: str, image_set: str) -> np.ndarray:
-        return read_arrays(self.scores_file(self.evaluation["detectors"][detector]["key"], image_set))["scores"]
+        return self.read_scores(self.evaluation["detectors"][detector]["key"], image_set)
 
     def settings(self, **changes: Any) -> Settings:
         """The settings that give this run's images again, with no detectors."""

@@ -17,6 +17,7 @@ from empirical.runs import recipe
 from empirical.runs.folder import FORMAT, Data, Fitted, Folder, Record, Run
 from empirical.settings import Settings
 from empirical.tasks import load_task
+from empirical.tasks.sampling import train_counts
 from empirical.tasks.task import ImageSet, Task
 from theory.errors import InputError
 
@@ -100,7 +101,7 @@ class Job:
             favours=list(task.favours),
             r=task.r,
             realised_r=task.realised_r,
-            train_counts=group_counts(task).tolist() if task.train else None,
+            train_counts=train_counts(task).tolist() if task.train else None,
             native_size=native_size(task.test),
         )
         packages = {name: version(name) for name in ("spood", "torch", "torchvision", "numpy", "pillow")}
@@ -154,14 +155,6 @@ def reopen(run: Run, **changes: Any) -> Job:
 
 def data_fingerprint(task: Task) -> str:
     return fingerprint([images and images.fingerprint for images in (task.train, task.val)])
-
-
-def group_counts(task: Task) -> np.ndarray:
-    """Training images of each class (rows) in each environment (columns)."""
-    assert task.train
-    counts = np.zeros((len(task.classes), len(task.envs)), dtype=np.int64)
-    np.add.at(counts, (task.train.y, task.train.env), 1)
-    return counts
 
 
 def native_size(images: ImageSet) -> list[int]:

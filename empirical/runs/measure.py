@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from empirical.runs.folder import OOD, Evaluation, Folder, Outputs, Result, Run, read_arrays, read_json, write_json
+from empirical.runs.folder import OOD, Evaluation, Folder, Outputs, Result, Run, read_json, write_json
 from empirical.runs.job import Job, native_size
 from empirical.tasks.task import UNKNOWN
 from theory.bootstrap import bootstrap, interval
@@ -26,7 +26,7 @@ def measure(job: Job) -> Run:
     detectors = {name: fitted.copy() for name, fitted in job.detectors.items() if name not in job.ruled_out}
     if task.val and val:
         for fitted in detectors.values():
-            fitted["threshold"] = threshold(_scores(folder, fitted["key"], task.val.fingerprint), val.weight)
+            fitted["threshold"] = threshold(folder.read_scores(fitted["key"], task.val.fingerprint), val.weight)
     ood = {
         name: OOD(
             type=found.type,
@@ -98,14 +98,10 @@ def follow_rate(folder: Folder, ood: dict[str, OOD], favours: tuple[int, ...]) -
     return float(np.mean(follows)) if follows else None
 
 
-def _scores(folder: Folder, key: str, image_set: str) -> np.ndarray:
-    return read_arrays(folder.scores_file(key, image_set))["scores"]
-
-
 def _result(folder: Folder, evaluation: Evaluation, detector: str, name: str) -> Result:
     entry = evaluation["ood"][name]
     sets = evaluation["test"], entry["set"], entry["control"]
-    inside, outside, resized = (_scores(folder, evaluation["detectors"][detector]["key"], key) for key in sets)
+    inside, outside, resized = (folder.read_scores(evaluation["detectors"][detector]["key"], key) for key in sets)
     test, ood, control = map(folder.outputs, sets)
     metrics = ood_metrics(inside, outside, test.weight, ood.weight)
     resampled = bootstrap(inside, outside, test.weight, ood.weight, id_sources=test.source, ood_sources=ood.source)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from empirical.fingerprint import fingerprint
-from empirical.tasks.task import UNKNOWN
+from empirical.tasks.task import UNKNOWN, Task
 
 VALIDATION_SHARE = 0.2
 
@@ -51,6 +51,11 @@ def balanced_weights(y: np.ndarray, env: np.ndarray) -> np.ndarray:
 def count_groups(y: np.ndarray, env: np.ndarray, classes: int, envs: int) -> np.ndarray:
     """Images in each group, `classes x envs`."""
     return np.bincount(y * envs + env, minlength=classes * envs).reshape(classes, envs)
+
+
+def train_counts(task: Task) -> np.ndarray:
+    assert task.train
+    return count_groups(task.train.y, task.train.env, len(task.classes), len(task.envs))
 
 
 def realised_r(y: np.ndarray, env: np.ndarray, favours: tuple[int, ...]) -> float | None:

@@ -13,8 +13,8 @@ from torchvision.models import ResNet
 
 from empirical.objectives.base import Batch, Network, Objective
 from empirical.objectives.building import build_objective
-from empirical.runs.job import group_counts
 from empirical.settings import Settings
+from empirical.tasks.sampling import train_counts
 from empirical.tasks.task import ImageSet, Task
 from empirical.training import backbones
 from empirical.training.devices import Execution
@@ -47,7 +47,7 @@ class Trainer:
         if settings.weights != "none":
             load_weights(self.model, settings.weights, except_layer=self.head)
         feature_dim = self.model.get_parameter(f"{self.head}.weight").shape[1]
-        self.objective = build_objective(settings.objective, group_counts(task), feature_dim).to(device)
+        self.objective = build_objective(settings.objective, train_counts(task), feature_dim).to(device)
         if self.objective.standardised_head:
             backbones.standardise_head(self.model)
 
