@@ -55,7 +55,7 @@ def sweep(
             if not best[replace(job.asked, seed=0)]
         }
         jobs = [plan(replace(each, **found), out) for each in requests if (found := best[replace(each, seed=0)])]
-    jobs = list({(job.name, job.asked.half): job for job in jobs}.values())
+    jobs = list({job.settings: job for job in jobs}.values())
     outcomes = launcher(jobs)
     failures |= {
         job.name: outcome for job, outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, Exception)

@@ -108,6 +108,17 @@ def test_the_cluster_launcher_gives_the_same_runs_and_names_failures(toy_manifes
     assert "stopped being finite" in str(*done.failures.values())
 
 
+@pytest.mark.parametrize("tune", [False, True])
+def test_requests_that_share_a_training_each_get_their_own_evaluation(toy_manifest, tmp_path, monkeypatch, tune):
+    monkeypatch.setattr(sweeps, "GRID", {"lr": (0.02,)})
+    base = toy.settings(toy_manifest, epochs=1, detectors=("energy",))
+    requests = [base, replace(base, detectors=("msp",)), replace(base, nonspurious_ood=()), replace(base, half="dev")]
+    done = empirical.sweep([*requests, base], tmp_path / "together", tune=tune)
+    alone = [empirical.sweep([each], tmp_path / f"alone{i}", tune=tune).runs[0] for i, each in enumerate(requests)]
+    assert [run.evaluation for run in done.runs] == [run.evaluation for run in alone]
+    assert len({run.path for run in done.runs}) == 1
+
+
 def test_a_failed_run_is_named_stops_no_other_and_is_never_finished(toy_manifest, tmp_path):
     requests = empirical.grid(toy.settings(toy_manifest), lr=[1e30, 0.01])
     done = empirical.sweep(requests, tmp_path)
