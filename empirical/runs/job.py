@@ -131,9 +131,11 @@ def plan(settings: Settings, out: str | Path, *, audit: bool = False, tuning: bo
     resolved = recipe.resolve(settings, task)
     transform = settings.transform and recipe.identity(settings.transform)
     preprocessing = asdict(task.preprocessing) | {"transform": transform}
-    shared = fingerprint(recipe.recipe(recipe.resolve(settings, task, own_defaults=False)), preprocessing)
+    weights = recipe.weights_identity(resolved)
+    shared = fingerprint(recipe.recipe(recipe.resolve(settings, task, own_defaults=False), weights), preprocessing)
     objective = recipe.identity(settings.objective)
-    key: list[Any] = [recipe.recipe(resolved), preprocessing, data_fingerprint(task), task.classes, task.envs, task.r]
+    own = recipe.recipe(resolved, weights)
+    key: list[Any] = [own, preprocessing, data_fingerprint(task), task.classes, task.envs, task.r]
     key += [task.origin, settings.head] if audit else [objective, settings.seed]
     words = [task.name, *([] if task.r is None else [f"r{task.r:g}"])]
     words += ["audit"] if audit else [objective[0], f"seed{settings.seed}"]

@@ -45,11 +45,11 @@ def resolve(settings: Settings, task: Task, *, own_defaults: bool = True) -> Set
     )
 
 
-def recipe(settings: Settings) -> dict[str, Any]:
+def recipe(settings: Settings, initial_weights: str) -> dict[str, Any]:
     """What shapes the weights, apart from the data, the objective and the seed."""
     plain = ("protocol", "epochs", "optimizer", "lr", "weight_decay", "batch_size", "fast", "compile")
     arch = settings.arch if settings.arch.startswith("timm:") else identity(settings.arch)
-    return {name: getattr(settings, name) for name in plain} | {"arch": arch, "weights": weights_identity(settings)}
+    return {name: getattr(settings, name) for name in plain} | {"arch": arch, "weights": initial_weights}
 
 
 def absolute(text: str) -> str:
