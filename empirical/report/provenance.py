@@ -5,10 +5,10 @@ from typing import Any
 
 from empirical.report.answers import reference_detector
 from empirical.report.content import Number, Section, Table, percent_spread, plain
-from empirical.report.tables import TYPE_NAMES, Cell, Study, grouped, seed_of, without_paths
+from empirical.report.tables import OPTIMIZER_SETTINGS, TYPE_NAMES, Cell, Study, grouped, seed_of, without_paths
 from theory.errors import listing
 
-SETTINGS = ("optimizer", "epochs", "lr", "weight_decay", "batch_size")
+SETTINGS = ("epochs", *OPTIMIZER_SETTINGS)
 RATES = ("fpr95", "auroc", "fpr95_ood_positive", "aupr_in", "aupr_out", "control_auroc", "n_id", "n_ood")
 
 

@@ -14,6 +14,7 @@ from empirical.runs.folder import Result, Run
 AUDIT = "audit"  # stands in for the objective of a network that was trained elsewhere
 TYPE_NAMES = {"spurious": "spurious", "nonspurious": "non-spurious"}
 CONTROL_TOLERANCE = 0.1
+OPTIMIZER_SETTINGS = ("optimizer", "lr", "weight_decay", "batch_size")
 NOT_RECIPE = {"dataset", "r", "seed", "objective", "protocol", "half", "variant", "data_dir", "device", "detectors"}
 NOT_RECIPE |= {"spurious_ood", "nonspurious_ood", "weights", "transform"}  # the last two may be private paths
 
@@ -215,9 +216,11 @@ def _study(title: str, runs: list[Run]) -> Study:
 
 
 def _objective(run: Run) -> tuple[str, str]:
+    """An objective may bring its own optimiser settings, which the recipe leaves out."""
     if run.record["audit"]:
         return AUDIT, ""
-    return run.record["settings"]["objective"], (run.record["training"] or {}).get("objective_source") or ""
+    settings, source = run.record["settings"], (run.record["training"] or {}).get("objective_source")
+    return settings["objective"], f"{source} {[settings.get(name) for name in OPTIMIZER_SETTINGS]}"
 
 
 def _detector(run: Run, name: str) -> tuple[str, str]:

@@ -11,6 +11,7 @@ import pytest
 import toy
 
 import empirical
+from empirical.report.tables import compare
 from empirical.runs import sweep as sweeps
 from empirical.runs.execute import execute
 from empirical.runs.folder import open_runs
@@ -117,6 +118,14 @@ def test_requests_that_share_a_training_each_get_their_own_evaluation(toy_manife
     alone = [empirical.sweep([each], tmp_path / f"alone{i}", tune=tune).runs[0] for i, each in enumerate(requests)]
     assert [run.evaluation for run in done.runs] == [run.evaluation for run in alone]
     assert len({run.path for run in done.runs}) == 1
+
+
+def test_an_objectives_own_defaults_are_never_averaged_with_other_values(toy_manifest, tmp_path):
+    """0.001 is the protocol's weight decay, which ASCOOD replaces unless it is asked for."""
+    base = toy.settings(toy_manifest, epochs=1)
+    requests = [base, replace(base, objective="ascood"), replace(base, objective="ascood", weight_decay=1e-3, seed=1)]
+    (study,) = compare(empirical.sweep(requests, tmp_path).runs)
+    assert [len(cell.runs) for cell in study.cells] == [1, 1, 1]
 
 
 def test_a_failed_run_is_named_stops_no_other_and_is_never_finished(toy_manifest, tmp_path):
