@@ -14,6 +14,7 @@ FROM_SCRATCH = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-3, "batch_siz
 FINE_TUNING = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
 RELEASED = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 5e-3, "batch_size": 256}
 BY_OBJECTIVE = {"ascood": {"optimizer": "nesterov", "lr": 0.01, "weight_decay": 5e-4, "batch_size": 128}}
+SGD_RATE_BY_OBJECTIVE = {"irm": 0.01}  # it divides its loss by 100, which slows SGD but not Adam; by validation loss
 
 # The hub holds torchvision's ImageNet weights for these, under torchvision's own keys.
 ON_THE_HUB = (
@@ -29,7 +30,10 @@ def resolve(settings: Settings, task: Task, *, own_defaults: bool = True) -> Set
     if settings.protocol == "released":
         defaults = RELEASED
     if own_defaults:
-        defaults = defaults | BY_OBJECTIVE.get(names.Spec.parse(settings.objective).name, {})
+        objective = names.Spec.parse(settings.objective).name
+        defaults = defaults | BY_OBJECTIVE.get(objective, {})
+        if (settings.optimizer or defaults["optimizer"]) != "adam":
+            defaults["lr"] = SGD_RATE_BY_OBJECTIVE.get(objective, defaults["lr"])
     return replace(
         settings,
         **{name: value for name, value in defaults.items() if getattr(settings, name) is None},
