@@ -14,7 +14,6 @@ FROM_SCRATCH = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-3, "batch_siz
 FINE_TUNING = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
 RELEASED = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 5e-3, "batch_size": 256}
 BY_OBJECTIVE = {"ascood": {"optimizer": "nesterov", "lr": 0.01, "weight_decay": 5e-4, "batch_size": 128}}
-SGD_RATE_BY_OBJECTIVE = {"irm": 0.01}  # it divides its loss by 100, which slows SGD but not Adam; by validation loss
 
 # The hub holds torchvision's ImageNet weights for these, under torchvision's own keys.
 ON_THE_HUB = (
@@ -32,8 +31,8 @@ def resolve(settings: Settings, task: Task, *, own_defaults: bool = True) -> Set
     if own_defaults:
         objective = names.Spec.parse(settings.objective).name
         defaults = defaults | BY_OBJECTIVE.get(objective, {})
-        if (settings.optimizer or defaults["optimizer"]) != "adam":
-            defaults["lr"] = SGD_RATE_BY_OBJECTIVE.get(objective, defaults["lr"])
+        if objective == "irm" and (settings.optimizer or defaults["optimizer"]) != "adam":
+            defaults["lr"] = _irm_rate(settings.batch_size or defaults["batch_size"])
     return replace(
         settings,
         **{name: value for name, value in defaults.items() if getattr(settings, name) is None},
@@ -80,6 +79,11 @@ def weights_identity(settings: Settings) -> str:
         raise InputError(f"There is no weights file {settings.weights}. Give a file, hf:REPO, or none.")
     with Path(settings.weights).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _irm_rate(batch_size: int) -> float:
+    """IRM divides its risk by 100, so SGD needs a high rate; but a small batch's noisy penalty diverges at that."""
+    return 0.01 * min(1, batch_size / 128)
 
 
 def _is_file(weights: str) -> bool:

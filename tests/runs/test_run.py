@@ -107,13 +107,18 @@ def test_what_shapes_the_weights_picks_the_folder_and_nothing_else_does(toy_mani
 
 @pytest.mark.parametrize(
     ("changes", "lr"),
-    [({}, 0.01), ({"objective": "erm"}, 1e-3), ({"lr": 5e-3}, 5e-3), ({"protocol": "released"}, 1e-4)],
+    [
+        ({}, 0.01),
+        ({"batch_size": 512}, 0.01),
+        ({"batch_size": 32}, 0.0025),
+        ({"lr": 5e-3}, 5e-3),
+        ({"objective": "erm"}, 1e-3),
+        ({"protocol": "released"}, 1e-4),
+    ],
 )
-def test_irm_is_fine_tuned_at_its_own_rate_under_sgd(toy_manifest, changes, lr):
-    settings = toy.settings(
-        toy_manifest, **{"arch": "resnet18", "weights": None, "objective": "irm@weight=50"} | changes
-    )
-    assert plan(settings, "x").settings.lr == lr
+def test_irm_has_its_own_rate_under_sgd(toy_manifest, changes, lr):
+    irm = toy.settings(toy_manifest, arch="resnet18", weights=None, batch_size=None, objective="irm@weight=50")
+    assert plan(replace(irm, **changes), "x").settings.lr == lr
 
 
 def test_detectors_are_added_without_training_and_rescored_when_edited(toy_manifest, tmp_path, no_training):
