@@ -13,7 +13,9 @@ from theory.errors import InputError
 FROM_SCRATCH = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-3, "batch_size": 256}
 FINE_TUNING = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
 RELEASED = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 5e-3, "batch_size": 256}
-BY_OBJECTIVE = {"ascood": {"optimizer": "nesterov", "lr": 0.01, "weight_decay": 5e-4, "batch_size": 128}}
+BY_OBJECTIVE: dict[str, dict[str, Any]] = {
+    "ascood": {"optimizer": "nesterov", "lr": 0.01, "weight_decay": 5e-4, "batch_size": 128},
+}
 
 # The hub holds torchvision's ImageNet weights for these, under torchvision's own keys.
 ON_THE_HUB = (
