@@ -20,10 +20,10 @@ from torchvision import transforms
 from benchmarks.made_up import write_manifest
 from benchmarks.timing import Row, timed
 from empirical.names import OBJECTIVES
-from empirical.runs.job import plan
+from empirical.runs.plan import plan
 from empirical.settings import Settings
 from empirical.training.devices import Execution, find_devices, repeatable
-from empirical.training.together import Crew
+from empirical.training.together import TrainerGroup
 from empirical.training.trainer import Trainer
 
 BASELINE = "plain PyTorch"
@@ -66,15 +66,15 @@ def step_time(requests: Sequence[Settings], device: str, steps: int | None = Non
     """Seconds per step and run, once set up, over `steps` or else an epoch; and the steps in an epoch."""
     where = find_devices(device)[0]
     with repeatable(where):
-        crew = Crew()
+        group = TrainerGroup()
         for job in (plan(replace(settings, epochs=1000), "unused") for settings in requests):
-            crew.add(trainer := Trainer(job.settings, job.task, Execution(where, compiled=bool(job.settings.compile))))
+            group.add(trainer := Trainer(job.settings, job.task, Execution(where, compiled=bool(job.settings.compile))))
         steps = steps or trainer.steps_per_epoch
 
         def take(count: int) -> None:
             for _ in range(count):
-                for member in crew.turns:
-                    crew.turn(member)
+                for member in group.turns:
+                    group.turn(member)
 
         timed(lambda: take(2), repeats=1, warm_up=False)
         return timed(lambda: take(steps), 1 if device == "cpu" else 3, False) / steps / len(

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 from . import data, empirical, metrics, report, theory
 

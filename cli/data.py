@@ -6,25 +6,24 @@ from typing import Annotated, Any
 
 import typer
 
-from empirical.settings import Settings
+from empirical.settings import DECLARED, IMAGES, Settings, affecting
 
-from .options import DATA, settings_options
+from .options import settings_options
 from .output import DEFAULT_OUT, Json, Out, print_json, print_table
 
 app = typer.Typer(
     help="Get data sets, and look at them.", epilog="Example: spood data show colormnist", no_args_is_help=True
 )
 
-SHOWN = [name for name in DATA if name not in ("dataset", "mean", "std", "transform")]
-SHOWN += ["spurious_ood", "nonspurious_ood", "half"]
-Shown = Annotated[str, typer.Argument(help=DATA["dataset"].help)]
+SHOWN = [name for name in affecting(IMAGES) if name != "dataset"] + ["input_size", "resize"]
+Shown = Annotated[str, typer.Argument(help=DECLARED["dataset"].help)]
 
 
 @app.command(epilog="Example: spood data prepare waterbirds --data-dir data")
 def prepare(
     dataset: Annotated[str, typer.Argument(help="colormnist, waterbirds, celeba, svhn, lsun, isun or textures.")],
-    data_dir: Annotated[str, typer.Option(help=DATA["data_dir"].help)] = Settings.data_dir,
-    variant: Annotated[str | None, typer.Option(help=DATA["variant"].help)] = None,
+    data_dir: Annotated[str, typer.Option(help=DECLARED["data_dir"].help)] = Settings.data_dir,
+    variant: Annotated[str | None, typer.Option(help=DECLARED["variant"].help)] = None,
     archive: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Unpack this and download nothing. Repeatable.")
     ] = None,

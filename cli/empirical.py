@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from empirical.names import literal
-from empirical.settings import Settings
-from theory.errors import InputError, choose
+from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settings, affecting
+from empirical.specs import literal
+from theory.support.errors import InputError, choose
 
-from .options import DATA, EVALUATION, NETWORK, OPTIONS, settings_options
+from .options import settings_options
 from .output import DEFAULT_OUT, Json, Out, print_json, print_table
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ app = typer.Typer(
 )
 
 SWEPT = ("r", "objective", "seed")
+REPRODUCED = ["protocol", "seed", "epochs", "data_dir", "variant", "spurious_ood", "nonspurious_ood", "half"]
+REPRODUCED += ["device", "compile"]
 Tune = Annotated[
     bool, typer.Option("--tune", help="Choose lr and weight decay on the paper's grid, by validation loss.")
 ]
@@ -32,7 +34,7 @@ Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Sl
 
 
 @app.command(epilog="Example: spood empirical run --dataset colormnist --r 0.49 --detectors energy,gram")
-@settings_options(OPTIONS)
+@settings_options(DECLARED)
 def run(given: dict[str, Any], tune: Tune = False, out: Out = DEFAULT_OUT, json: Json = False) -> None:
     """Train one network and score its OOD detectors. What is already in the run's folder is reused."""
     from empirical.runs.sweep import sweep
@@ -48,7 +50,7 @@ def run(given: dict[str, Any], tune: Tune = False, out: Out = DEFAULT_OUT, json:
 
 
 @app.command(epilog="Example: spood empirical sweep --r 0.25,0.45 --objective erm,gdro --seed 0,1,2,3")
-@settings_options(OPTIONS, lists=SWEPT)
+@settings_options(DECLARED, swept=SWEPT)
 def sweep(
     given: dict[str, Any],
     tune: Tune = False,
@@ -73,15 +75,15 @@ def sweep(
 
 
 @app.command(epilog="Example: spood empirical score runs --detectors knn,mine.py:MaxLogit")
-@settings_options(["detectors", "taps", "head", "data_dir", "device"], required=["detectors"])
+@settings_options([*affecting(SCORES), "data_dir", "device"], required=["detectors"])
 def score(
     given: dict[str, Any],
     runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders that hold them.")],
     json: Json = False,
 ) -> None:
     """Add detectors to finished runs, without training again."""
-    from empirical.runs.folder import open_runs
     from empirical.runs.single import add_detectors
+    from empirical.store.run import open_runs
 
     from .results import print_run, print_sweep
 
@@ -98,10 +100,12 @@ def score(
     epilog="Example: spood empirical evaluate --dataset scans.csv --arch resnet50 --weights model.pt "
     "--classes benign,malignant --input-size 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 )
-@settings_options(DATA | NETWORK | EVALUATION, required=["dataset", "arch", "weights"])
+@settings_options(
+    [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"], required=["dataset", "arch", "weights"]
+)
 def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) -> None:
     """Audit a network trained elsewhere: does it rely on the environment, and which OOD inputs does it accept?"""
-    from empirical.report.reliance import reliance
+    from empirical.analysis.reliance import reliance
     from empirical.runs.single import evaluate
 
     from .reliance import print_reliance
@@ -121,51 +125,27 @@ def detect(
     run: Annotated[Path, typer.Argument(help="One run folder.")],
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
-    device: Annotated[str, typer.Option(help=OPTIONS["device"].help)] = Settings.device,
+    device: Annotated[str, typer.Option(help=DECLARED["device"].help)] = Settings.device,
     json: Json = False,
 ) -> None:
     """Accept or reject new images, at the threshold that keeps 95% of the run's validation images."""
-    from empirical.detection import detect
-    from empirical.runs.folder import open_run
+    from empirical.runs.detection import detect
+    from empirical.store.run import open_run
 
     found = detect(open_run(run), images, [name.strip() for name in detectors.split(",") if name.strip()], device)
     if json:
         print_json({"detections": [asdict(row) for row in found]})
         return
-    print_table(
-        "A score at or above the threshold is accepted as in-distribution",
-        ["image", "prediction", "detector", "verdict", "score", "threshold"],
-        [
-            [
-                r.path,
-                r.prediction,
-                r.detector,
-                "accept" if r.accepted else "reject",
-                f"{r.score:.6g}",
-                f"{r.threshold:.6g}",
-            ]
-            for r in found
-        ],
-        labels=4,
-    )
+    rows = []
+    for row in found:
+        verdict = "accept" if row.accepted else "reject"
+        rows.append([row.path, row.prediction, row.detector, verdict, f"{row.score:.6g}", f"{row.threshold:.6g}"])
+    columns = ["image", "prediction", "detector", "verdict", "score", "threshold"]
+    print_table("A score at or above the threshold is accepted as in-distribution", columns, rows, labels=4)
 
 
 @app.command(epilog="Example: spood empirical reproduce 4 --protocol released")
-@settings_options(
-    [
-        "protocol",
-        "seed",
-        "epochs",
-        "data_dir",
-        "variant",
-        "spurious_ood",
-        "nonspurious_ood",
-        "half",
-        "device",
-        "compile",
-    ],
-    lists=["seed"],
-)
+@settings_options(REPRODUCED, swept=["seed"])
 def reproduce(
     given: dict[str, Any],
     table: Annotated[str, typer.Argument(help="1 to 10, a comma list of those, or all.")],
@@ -177,7 +157,7 @@ def reproduce(
     json: Json = False,
 ) -> None:
     """Measure the paper's tables, and print them beside the published figures. Four seeds unless --seed is given."""
-    from empirical.runs.reproduce import SEEDS, Reproduction
+    from empirical.paper.reproduce import SEEDS, Reproduction
 
     from .paper import print_cells, print_plan
     from .results import exit_on

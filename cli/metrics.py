@@ -37,7 +37,7 @@ def metrics(
     """AUROC, FPR95 and AUPR of your own scores, with bootstrap intervals."""
     from theory.bootstrap import RESAMPLES, bootstrap, interval
     from theory.metrics import ood_metrics
-    from theory.score_files import read_column, read_weights
+    from theory.support.score_files import read_column, read_weights
 
     inside = read_column(id_scores, column, decimal_comma)
     outside = read_column(ood_scores, ood_column or column, decimal_comma)

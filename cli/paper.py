@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from empirical.report.tables import Spread
-from empirical.runs.reproduce import Cell, Plan
+from empirical.analysis.studies import Spread
+from empirical.paper.reproduce import Cell, Plan
 from empirical.settings import Settings
 
 from .output import percent, print_table

@@ -26,7 +26,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page on stored runs, with its tables and figures beside it."""
-    from empirical.runs.folder import open_runs
+    from empirical.store.run import open_runs
 
     opened = open_runs(*runs)
     from empirical.report.page import write_report
@@ -45,11 +45,11 @@ def link(
     as_json: Json = False,
 ) -> None:
     """Place trained networks on the theory's curves, and test Theorem 1's mechanism."""
-    from empirical.runs.folder import open_runs
+    from empirical.store.run import open_runs
 
     opened = open_runs(*runs)
     from empirical.report.content import Table
-    from empirical.report.link_section import link_section, write_links
+    from empirical.report.link import link_section, write_links
 
     studies, figures = write_links(opened, out or runs[0] / "link")
     outcomes = [linked for study in studies for _, linked in study.outcomes]

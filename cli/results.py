@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import typer
 
+from empirical.analysis.studies import CONTROL_TOLERANCE, compare
 from empirical.names import TASKS
-from empirical.report.tables import CONTROL_TOLERANCE, compare
-from empirical.runs.folder import Run
-from theory.errors import InputError
+from empirical.store.run import Run
+from theory.support.errors import InputError
 
 from .output import percent, print_table
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from theory.errors import InputError, listing
+from theory.support.errors import InputError, listing
 
 from .output import DEFAULT_OUT, Json, Out, percent, print_json, print_table
 

@@ -2,15 +2,18 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
 LOG_EVERY = 10.0  # seconds between lines when there is no terminal
+
+T = TypeVar("T", bound=Sized)
 
 
 @contextmanager
@@ -30,3 +33,10 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], None]
                 print(f"{description}: {done / total:.0%}, {left} left", file=sys.stderr)
 
         yield advance
+
+
+def advancing(batches: Iterable[T], advance: Callable[[float], None]) -> Iterator[T]:
+    """Pass the batches on, and advance by the length of each."""
+    for batch in batches:
+        yield batch
+        advance(len(batch))

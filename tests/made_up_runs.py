@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from empirical.fingerprint import fingerprint
-from empirical.runs.folder import FORMAT, Folder, Outputs, Run, write_arrays, write_json
 from empirical.settings import Settings
+from empirical.store.folder import Folder, write_json
+from empirical.store.run import Run
+from empirical.store.schema import FORMAT, SetOutputs
 from theory.bootstrap import bootstrap, interval
 from theory.metrics import ood_metrics
 
@@ -54,7 +56,7 @@ def made_up_outputs(plan, rng, counts, margin, swaps=False):
     sampled = np.arange(len(logits))[:: max(1, len(logits) // 200)]
     features = np.c_[logits[sampled], env[sampled], rng.normal(size=(len(sampled), 4))].astype(np.float32)
     y = y[source] if margin else np.full(len(env), -1)
-    return Outputs(logits.astype(np.float32), y, env, np.ones(len(y)), source, sampled, features)
+    return SetOutputs(logits.astype(np.float32), y, env, np.ones(len(y)), source, sampled, features)
 
 
 def write_run(folder: Path, **changes) -> Run:
@@ -78,7 +80,7 @@ def write_run(folder: Path, **changes) -> Run:
         counts, margin = (plan.counts, plan.margin) if kind == "id" else (per_group, 0)
         sets[key] = made_up_outputs(plan, rng, counts, margin, swaps=True)
     for key, outputs in sets.items():
-        write_arrays(Folder(folder).outputs_file(key), vars(outputs).items())
+        Folder(folder).write_outputs(key, outputs)
 
     right, groups = sets[test].logits.argmax(axis=1) == sets[test].y, sets[test].y * len(plan.envs) + sets[test].env
     followed = [
@@ -105,6 +107,7 @@ def write_run(folder: Path, **changes) -> Run:
         },
         "settings": {},
         "as_in_paper": False,
+        "attributes": {},
         "ruled_out": {},
         "val_loss": None,
         "accuracy": right.mean(),
@@ -137,7 +140,7 @@ def _score(folder, plan, rng, sets, test, ood):
         for key, outputs in sets.items():
             top = np.sort(outputs.logits, axis=1)
             scores[key] = top[:, -1] - top[:, -2] + skill * ((key == test) + rng.normal(0, 0.1, len(top)))
-            write_arrays(folder.scores_file(fingerprint(detector), key), [("scores", scores[key])])
+            folder.write_scores(fingerprint(detector), key, scores[key])
         for name, each in ood.items():
             pair = scores[test], scores[each["set"]]
             resampled = bootstrap(*pair, resamples=32)
@@ -177,7 +180,7 @@ def _record(plan):
             else None,
             "native_size": [32, 32],
         },
-        "preprocessing": {"resize": [32, 32]},
+        "preprocessing": {"resize": [32, 32], "augmentation": None},
         "network": {"arch": "resnet18", "head": "linear", "initial_weights": "/home/private/start.safetensors"},
         "execution": {"device": "cpu", "mode": "plain"},
         "versions": {"spood": "0.1.0"},

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from empirical import Settings
-from empirical.runs.job import plan
+from empirical.runs.plan import plan
 
 DOCUMENTED = {
     "empirical": "Settings run evaluate add_detectors detect grid sweep open_runs",

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from .errors import InputError
 from .metrics import Floats, checked, needed
+from .support.errors import InputError
 
 RESAMPLES = 1000
 MOST_RESAMPLES = 1_000_000

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .errors import InputError
 from .metrics import Floats
 from .model import GaussianModel
 from .sampling import Sample
 from .shortcut import Shortcut
+from .support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import ndtr, owens_t
 
 from .classifiers import Classifier
-from .errors import choose
 from .metrics import TPR, Floats
 from .model import OOD_KINDS, GaussianModel
 from .quadrature import NORMAL_CUTS, integrate, normal_density, probability, root
+from .support.errors import choose
 
 LABELS = np.array([1.0, -1.0])
 _SOFTPLUS_CUTS = np.array([-40.0, -14, -4, 0, 4, 14, 40])

@@ -1,7 +1,5 @@
 """The paper's Gaussian model (Section 5), and the four kinds of OOD input that it is tested on."""
 
-import json
-import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .delimited import read_text
-from .errors import InputError, choose
 from .metrics import Floats
+from .support.config import read_config
+from .support.errors import InputError, choose
 
 # spurious: z_e is distributed as in training; nonspurious: z_e ~ N(0, sigma_out^2 I).
 # iso: z_inv ~ N(0, sigma_out^2 I); perp: the same, without its component along mu_inv.
@@ -143,12 +141,9 @@ def random_model(seed: int = 0) -> GaussianModel:
 
 def load_model(path: Path) -> GaussianModel:
     """Read a JSON or TOML file whose keys are `GaussianModel`'s arguments."""
-    suffix = choose("kind of model file", path.suffix.lower(), (".json", ".toml"))
-    text = read_text(path)
+    choose("kind of model file", path.suffix.lower(), (".json", ".toml"))
+    values = read_config(path)
     try:
-        values = json.loads(text, object_pairs_hook=_unique) if suffix == ".json" else tomllib.loads(text)
-        if not isinstance(values, dict):
-            raise InputError("A model is an object with the keys mu_inv and mu_env.")
         for key in values:
             choose("key", key, [field.name for field in fields(GaussianModel)])
         if missing := sorted({"mu_inv", "mu_env"} - set(values)):
@@ -156,23 +151,12 @@ def load_model(path: Path) -> GaussianModel:
         return GaussianModel(**values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid {suffix[1:].upper()}: {error}.") from None
 
 
 def generator(seed: int | np.random.Generator) -> np.random.Generator:
     if isinstance(seed, int) and seed < 0:
         raise InputError(f"The seed must not be negative, but is {seed}.")
     return np.random.default_rng(seed)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise InputError(f"The key {key!r} appears twice. Keep one.")
-        values[key] = value
-    return values
 
 
 def _numbers(name: str, value: object, ndim: int) -> Floats:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .classifiers import invariant_classifiers
-from .errors import InputError
 from .logits import detection
 from .mahalanobis import Mahalanobis
 from .metrics import Floats, ood_metrics
@@ -14,6 +13,7 @@ from .model import OOD_KINDS, GaussianModel, generator
 from .neyman_pearson import NeymanPearson
 from .sampling import Sample, measure
 from .shortcut import Shortcut
+from .support.errors import InputError
 
 LEAST_SAMPLES, MOST_SAMPLES = 100, 10**7
 

@@ -14,7 +14,7 @@ from .classifiers import invariant_classifiers
 from .model import GaussianModel
 from .sampling import sample
 from .shortcut import along_shortcut, confident_projection, find_shortcut
-from .style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, figure
+from .support.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, figure
 from .sweep import Point, sweep_beta
 
 # title, quantity and axis label, and for each curve: classifier, score, kind of OOD input, label, colour, line style

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError, choose
-from .files import atomic
 from .metrics import Floats
 from .model import OOD_KINDS, GaussianModel, generator
 from .shortcut import confident_environment, find_shortcut
+from .support.errors import InputError, choose
+from .support.files import atomic
 
 KINDS = ("id", *OOD_KINDS)
 MOST_NUMBERS = 10**9  # in one sample

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .errors import InputError
 from .metrics import Floats
 from .model import GaussianModel
+from .support.errors import InputError
 
 _EPS = np.finfo(float).eps
 

@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .classifiers import invariant_classifiers
-from .errors import InputError
-from .files import atomic
 from .logits import detection, logistic_risks, zero_one_risks
 from .mahalanobis import Mahalanobis
 from .metrics import Floats
@@ -18,6 +16,8 @@ from .model import OOD_KINDS, GaussianModel
 from .monte_carlo import Estimate, simulate
 from .neyman_pearson import NeymanPearson, auroc_ceiling, fpr95_floor
 from .shortcut import Shortcut, along_shortcut, find_shortcut
+from .support.errors import InputError
+from .support.files import atomic
 
 MOST_BETAS = 1000
 

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from empirical.detectors.detector import Detector, Pass, Passes, number
 from empirical.detectors.knn import too_few
-from empirical.detectors.outputs import Outputs, joined
-from empirical.detectors.subject import Subject
-from theory.errors import InputError, choose
+from empirical.detectors.subject import Outputs, Subject, joined
+from theory.support.errors import InputError, choose
 
 
 class Borrowed(Detector):

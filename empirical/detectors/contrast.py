@@ -7,9 +7,8 @@ from torch import Tensor
 
 from empirical.detectors.detector import Detector, Pass, Passes, flag, number
 from empirical.detectors.gaussians import Moments, group_means, membership, squared_distances, unit
-from empirical.detectors.outputs import Outputs
-from empirical.detectors.subject import Subject
-from theory.errors import InputError, listing
+from empirical.detectors.subject import Outputs, Subject
+from theory.support.errors import InputError, listing
 
 SIZE = 1024  # of the content vector, unless a single cell has more channels
 CONTENT_RIDGE, ENV_RIDGE = 0.1, 1.0  # as shares of the mean variance

@@ -1,6 +1,5 @@
 """The interface of a detector, and how one is built from its name."""
 
-import inspect
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empirical import names
-from empirical.detectors.outputs import NO_HEAD, Outputs, joined
 from empirical.detectors.state import pack, unpack
-from empirical.detectors.subject import Subject
-from theory.errors import InputError
+from empirical.detectors.subject import NO_HEAD, Outputs, Subject, joined
+from empirical.names import DETECTORS
+from empirical.specs import Spec
+from theory.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -103,25 +102,15 @@ class Detector:
 
 def build(spec: str) -> Detector:
     """The detector that a name such as `knn@k=10@frozen` or `file.py:Class` stands for."""
-    parsed = names.Spec.parse(spec)
-    cls = names.load(parsed.entry("detector", names.DETECTORS))
-    if not (inspect.isclass(cls) and issubclass(cls, Detector) and cls.score is not Detector.score):
-        raise InputError(f"{parsed.name} is no detector. Subclass empirical.detectors.Detector and define `score`.")
-    options = dict(parsed.options)
-    frozen = flag("frozen", options.pop("frozen", False))
-    signature = inspect.signature(cls)
-    try:
-        signature.bind(**options)
-    except TypeError as error:
-        known = ", ".join([*signature.parameters, *["frozen"] * cls.freezable]) or "none"
-        raise InputError(f"Detector {spec!r}: {error}. Its options are: {known}.") from None
-    try:
-        detector: Detector = cls(**options)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Detector {spec!r}: {error}") from error
+    parsed = Spec.parse(spec)
+    cls = parsed.find_class(DETECTORS, Detector)
+    if cls.score is Detector.score:
+        raise InputError(f"{parsed.name} is no detector until it defines `score`.")
+    frozen = flag("frozen", parsed.options.get("frozen", False))
+    if "frozen" in parsed.options and not cls.freezable:
+        raise InputError(f"{parsed.name} depends on the classifier's own head, so it cannot be used with @frozen.")
+    detector: Detector = parsed.construct(cls, read_elsewhere=["frozen"] if cls.freezable else [])
     if frozen:
-        if not detector.freezable:
-            raise InputError(f"{parsed.name} depends on the classifier's own head, so it cannot be used with @frozen.")
         detector.frozen = True
     return detector
 
@@ -130,8 +119,8 @@ def number(name: str, value: Any, *, zero: bool = False, whole: bool = False) ->
     """Check that an option is a positive number, or 0 if that is allowed."""
     numeric = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
     if not (numeric and (0 < value < math.inf or (zero and value == 0))):
-        kind = f"a positive {'whole ' * whole}number{' or 0' * zero}"
-        raise InputError(f"{name} must be {kind}, not {value!r}.")
+        kind = "a positive whole number" if whole else "a positive number"
+        raise InputError(f"{name} must be {kind}{' or 0' if zero else ''}, not {value!r}.")
     return value
 
 

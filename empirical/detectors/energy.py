@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from empirical.detectors.detector import Detector, number
-from empirical.detectors.outputs import Outputs
+from empirical.detectors.subject import Outputs
 
 
 class Energy(Detector):

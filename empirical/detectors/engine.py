@@ -11,11 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from empirical.detectors.detector import Detector, Pass, build
-from empirical.detectors.outputs import Outputs
-from empirical.detectors.subject import Subject
-from theory.errors import InputError, listing
+from empirical.detectors.subject import Outputs, Subject
+from theory.support.errors import InputError, listing
 
-Batches = Iterable[Sequence[Tensor] | Tensor]  # of (x, y) or (x, y, env); for scoring, x alone will do
+BatchSource = Iterable[Sequence[Tensor] | Tensor]  # of (x, y) or (x, y, env); for scoring, x alone will do
 
 # Larger batches are split, which bounds the memory that taps take. On a CPU it also keeps maps in the cache.
 VALUES_AT_ONCE = {"cpu": 8 * 3 * 224 * 224, "cuda": 64 * 3 * 224 * 224}
@@ -32,7 +31,10 @@ class Scored:
 
 
 def fit(
-    detectors: Mapping[str, Detector], subject: Subject, train: Batches | None = None, val: Batches | None = None
+    detectors: Mapping[str, Detector],
+    subject: Subject,
+    train: BatchSource | None = None,
+    val: BatchSource | None = None,
 ) -> Scored | None:
     """Fit the detectors in place. If that took a pass over `val`, return its scores; otherwise it is left unread."""
     _refuse_ruled_out(detectors, subject, train is not None, val is not None)
@@ -56,13 +58,13 @@ def fit(
         while waiting or (scored and len(val_scores) < len(detectors)):
             split = "train" if any(request.split == "train" for request in waiting.values()) else "val"
             requests = {name: waiting.pop(name) for name in list(waiting) if waiting[name].split == split}
-            jobs = {name: _Job(detectors[name], r.reduce, r.gradient) for name, r in requests.items()}
-            ready = [name for name in detectors if split == "val" and name not in jobs and name not in val_scores]
-            jobs |= {name: _scoring(name, detectors[name]) for name in ready}
+            readers = {name: _Reader(detectors[name], r.reduce, r.gradient) for name, r in requests.items()}
+            ready = [name for name in detectors if split == "val" and name not in readers and name not in val_scores]
+            readers |= {name: _score_reader(name, detectors[name]) for name in ready}
             batches = train if split == "train" else val
             if batches is None:
                 raise InputError(f"{listing(requests)} cannot be fitted without a {SET_NAMES[split]}.")
-            answers, seen = _run(jobs, subject, batches, split)
+            answers, seen = _one_pass(readers, subject, batches, split)
             val_scores |= {name: _as_array(name, answers[name]) for name in ready}
             scored = seen or scored
             for name in requests:
@@ -70,13 +72,15 @@ def fit(
     return scored and replace(scored, scores={name: val_scores[name] for name in detectors})
 
 
-def score(detectors: Mapping[str, Detector], subject: Subject, batches: Batches) -> Scored:
+def score(detectors: Mapping[str, Detector], subject: Subject, batches: BatchSource) -> Scored:
     """The logits, the features and each fitted detector's scores."""
     _refuse_ruled_out(detectors, subject, True, True)
     if unfitted := [name for name, detector in detectors.items() if detector.learns and not detector.fitted]:
         raise InputError(f"Fit {listing(unfitted)} before scoring, or load a saved state.")
     with subject.running():
-        answers, scored = _run({name: _scoring(name, d) for name, d in detectors.items()}, subject, batches, None)
+        answers, scored = _one_pass(
+            {name: _score_reader(name, d) for name, d in detectors.items()}, subject, batches, None
+        )
     assert scored is not None
     return replace(scored, scores={name: _as_array(name, answers[name]) for name in detectors})
 
@@ -93,32 +97,36 @@ class Scorer:
         self.detector = build(detector) if isinstance(detector, str) else detector
         self.subject = Subject(model, **options)
 
-    def fit(self, train: Batches | None = None, val: Batches | None = None) -> Self:
+    def fit(self, train: BatchSource | None = None, val: BatchSource | None = None) -> Self:
         fit({self.name: self.detector}, self.subject, train, val)
         return self
 
-    def score(self, images: Batches | Tensor) -> np.ndarray:
+    def score(self, images: BatchSource | Tensor) -> np.ndarray:
         """Score one batch, or a loader's."""
         return score({self.name: self.detector}, self.subject, images).scores[self.name]
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Reader:
+    """A detector, and what it does with each batch of a pass."""
+
     detector: Detector
     reduce: Callable[[Outputs], Any]
     gradient: bool
 
 
-def _run(
-    jobs: Mapping[str, _Job], subject: Subject, batches: Batches, split: str | None
+def _one_pass(
+    readers: Mapping[str, _Reader], subject: Subject, batches: BatchSource, split: str | None
 ) -> tuple[dict[str, list[Any]], Scored | None]:
     """One pass over a set. Nothing waits for the device between the first batch and the last."""
-    networks = {name: job.detector.network(subject) for name, job in jobs.items()}
+    networks = {name: reader.detector.network(subject) for name, reader in readers.items()}
     taps: dict[Subject, list[str]] = {subject: []}
-    for name, job in jobs.items():
-        taps.setdefault(networks[name], []).extend(job.detector.taps(networks[name]))
-    differentiated = {network for name, job in jobs.items() if job.gradient for network in (subject, networks[name])}
-    answers: dict[str, list[Any]] = {name: [] for name in jobs}
+    for name, reader in readers.items():
+        taps.setdefault(networks[name], []).extend(reader.detector.taps(networks[name]))
+    differentiated = {
+        network for name, reader in readers.items() if reader.gradient for network in (subject, networks[name])
+    }
+    answers: dict[str, list[Any]] = {name: [] for name in readers}
     logits, features, labels, checksums = [], [], [], []
     with ExitStack() as stack:
         for network in taps:
@@ -137,8 +145,8 @@ def _run(
                 if len(labels) == 1:
                     _check_labels(labels[0], main.logits.shape[1])
             outs = {network: replace(out, **known) for network, out in outs.items()}
-            for name, job in jobs.items():
-                answers[name].append(_read_only(name, job.reduce, outs[networks[name]]))
+            for name, reader in readers.items():
+                answers[name].append(_read_only(name, reader.reduce, outs[networks[name]]))
             classes = main.logits.shape[1]
             del outs, main
     if not checksums:
@@ -153,7 +161,7 @@ def _run(
     return answers, Scored(torch.cat(logits).cpu().numpy(), torch.cat(features).cpu().numpy(), {}) if logits else None
 
 
-def _chunks(batches: Batches, device: torch.device, labelled: bool) -> Iterator[tuple[Tensor, ...]]:
+def _chunks(batches: BatchSource, device: torch.device, labelled: bool) -> Iterator[tuple[Tensor, ...]]:
     """Yield (x,) or (x, y, env) in pieces of bounded size."""
     for batch in [batches] if isinstance(batches, Tensor) else batches:
         x, *rest = (batch,) if isinstance(batch, Tensor) else batch
@@ -193,8 +201,8 @@ def _read_only(name: str, reduce: Callable[[Outputs], Any], out: Outputs) -> Any
     return answer
 
 
-def _scoring(name: str, detector: Detector) -> _Job:
-    return _Job(detector, partial(_batch_scores, name, detector), "gradient" in detector.needs)
+def _score_reader(name: str, detector: Detector) -> _Reader:
+    return _Reader(detector, partial(_batch_scores, name, detector), "gradient" in detector.needs)
 
 
 def _batch_scores(name: str, detector: Detector, out: Outputs) -> Tensor:

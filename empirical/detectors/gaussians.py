@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 RIDGE = 1e-3  # added to every variance, as a share of the mean variance, so that the features' scale does not matter
 

@@ -10,9 +10,8 @@ from torch import Tensor
 from empirical.detectors.detector import Detector, Pass, Passes
 from empirical.detectors.gaussians import membership
 from empirical.detectors.gram_rows import gram_rows
-from empirical.detectors.outputs import Outputs
-from empirical.detectors.subject import Subject
-from theory.errors import listing
+from empirical.detectors.subject import Outputs, Subject
+from theory.support.errors import listing
 
 Ranges = dict[str, Tensor]  # for each tap, the least and the greatest values: (2, classes, orders x channels)
 

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from empirical.detectors.detector import Detector, number
 from empirical.detectors.gaussians import squared_distances, unit
-from empirical.detectors.outputs import Outputs
-from empirical.detectors.subject import Subject
-from theory.errors import InputError
+from empirical.detectors.subject import Outputs, Subject
+from theory.support.errors import InputError
 
 BANK_ROWS = 8192  # training features compared at a time
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from empirical.detectors.detector import Detector, Pass, Passes, flag, number
 from empirical.detectors.gaussians import RIDGE, Moments, closeness
 from empirical.detectors.msp import log_odds
-from empirical.detectors.outputs import Outputs, pooled
-from empirical.detectors.subject import Subject
+from empirical.detectors.subject import Outputs, Subject
+from empirical.models.taps import pooled
 
 FGSM_STEP = 0.05
 EPS_CHOICES = (0.0, 0.0005, 0.001, 0.0014, 0.002, 0.005, 0.01)
@@ -33,7 +33,10 @@ class Mahalanobis(Detector):
         self.ridge = number("ridge", ridge, zero=True)
         self.choices = EPS_CHOICES if eps == "auto" else (number("eps", eps, zero=True),)
         self.needs = ("train", "head" if last else "taps")
-        self.needs += ("val",) * (not last or eps == "auto") + ("gradient",) * any(self.choices)
+        if not last or eps == "auto":
+            self.needs += ("val",)
+        if any(self.choices):
+            self.needs += ("gradient",)
 
     def passes(self, subject: Subject) -> Passes:
         moments: dict[int, Moments] = defaultdict(Moments)

@@ -4,8 +4,7 @@ from torch import Tensor
 
 from empirical.detectors.detector import Detector, Pass, Passes, number
 from empirical.detectors.gaussians import RIDGE, Moments, closeness, unit
-from empirical.detectors.outputs import Outputs
-from empirical.detectors.subject import Subject
+from empirical.detectors.subject import Outputs, Subject
 
 
 class MahalanobisPlus(Detector):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from empirical.detectors.detector import Detector
-from empirical.detectors.outputs import Outputs
+from empirical.detectors.subject import Outputs
 
 
 class MSP(Detector):

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from empirical.detectors.detector import Detector, number
 from empirical.detectors.msp import log_odds
-from empirical.detectors.outputs import Outputs
+from empirical.detectors.subject import Outputs
 
 
 class ODIN(Detector):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from empirical.detectors.detector import Detector
 from empirical.detectors.gaussians import group_means, squared_distances, unit
-from empirical.detectors.outputs import Outputs
+from empirical.detectors.subject import Outputs
 
 
 class SPROD(Detector):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 LAYOUT = "layout"  # JSON bytes: the numbers, text and nesting, and where each array belongs
 

@@ -1,21 +1,66 @@
-"""The classifier under test, and how to read its layers without altering it."""
+"""What a detector is shown: the classifier under test, and its outputs on one batch."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from empirical.detectors import resnets
-from empirical.detectors.fast import FastCopies
-from empirical.detectors.outputs import Outputs, pooled
-from theory.errors import InputError, listing
+from empirical.models import resnets
+from empirical.models.classifier import Classifier
+from empirical.models.inference import FastCopies
+from empirical.models.taps import INPUT, as_maps, described, pooled, recording, widened
+from theory.support.errors import InputError
 
-INPUT = ":input"  # after a layer's name: tap what goes in, not what comes out
+NO_HEAD = "it reads the penultimate feature, and the model's last layer is not known: name it as `head`"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Every tensor has one row per image and lies on the model's device. Detectors share them, so write to none."""
+
+    subject: "Subject"  # the network that gave `features` and `taps`
+    x: Tensor  # the normalised images
+    logits: Tensor  # (n, classes); always the classifier's, also for a detector on the frozen backbone
+    penultimate: Tensor  # `features`, but with no columns if the head is not known
+    taps: dict[str, Tensor] = field(default_factory=dict)  # (n, channels, height, width); tokens fill one column
+    y: Tensor = field(default_factory=lambda: torch.empty(0))  # class indices, while fitting
+    env: Tensor = field(default_factory=lambda: torch.empty(0))  # environment indices, or zeros, while fitting
+    attached: "Outputs | None" = None  # the same with autograd's graph, if a detector asked for gradients
+
+    @property
+    def features(self) -> Tensor:
+        """The head's input, (n, dim)."""
+        if self.subject.head is None:
+            raise InputError(f"A detector cannot run: {NO_HEAD}.")
+        return self.penultimate
+
+    def ascend(self, objective: Callable[["Outputs"], Tensor], step: float) -> Tensor:
+        """Move each pixel by `step`, in units before normalisation, the way that raises the image's `objective`."""
+        if self.attached is None:
+            raise InputError("A detector that perturbs images must list 'gradient' in its `needs`.")
+        with torch.enable_grad():
+            total = objective(self.attached).sum()
+        if not total.requires_grad:
+            raise InputError("No gradient reaches the model's input. Leave out odin and mahalanobis, which need one.")
+        (gradient,) = torch.autograd.grad(total, self.attached.x, retain_graph=True)
+        return torch.addcdiv(self.x, gradient.sign(), self.subject.channel_std(self.x), value=step)
+
+    def summary(self) -> "Outputs":
+        """Without the images and maps: small enough to keep for a whole set."""
+        return replace(self, x=self.x.new_empty(len(self.x), 0), taps={}, attached=None)
+
+
+def joined(summaries: Sequence[Outputs]) -> Outputs:
+    """The summaries of several batches as one."""
+    names = ("x", "logits", "penultimate", "y", "env")
+    columns = {name: torch.cat([getattr(summary, name) for summary in summaries]) for name in names}
+    return Outputs(summaries[0].subject, taps={}, attached=None, **columns)
 
 
 class Subject:
@@ -29,7 +74,7 @@ class Subject:
 
     def __init__(
         self,
-        model: nn.Module,
+        model: nn.Module | Classifier,
         *,
         std: Sequence[float] = (1.0, 1.0, 1.0),
         taps: Sequence[str] | None = None,
@@ -37,24 +82,15 @@ class Subject:
         frozen: Callable[[], nn.Module] | None = None,
         fast: bool = True,
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-        self.model, self.std = model, tuple(map(float, std))
+        classifier = (model if isinstance(model, Classifier) else Classifier.of(model)).with_layers(taps, head)
+        self.model, self.head = classifier.model, classifier.head
+        self.taps, self.gram_taps = classifier.taps, classifier.gram_taps
+        self.std = tuple(map(float, std))
         if not self.std or not all(0 < value < math.inf for value in self.std):
             raise InputError(f"std must hold a positive number for each channel, not {std}.")
-        known = resnets.is_resnet(model)
-        taps = (taps,) if isinstance(taps, str) else tuple(taps or ())
-        self.taps = taps or (resnets.TAPS if known else ())
-        self.gram_taps = taps or (resnets.gram_taps(model) if known else ())
-        self.head = head or (resnets.HEAD if known else None)
-        layers = [name for name, _ in model.named_modules(remove_duplicate=False) if name]
-        for name in [tap.removesuffix(INPUT) for tap in taps] + ([head] if head else []):
-            if name not in layers:
-                shown = listing(sorted(layers, key=lambda layer: layer.count(".")), most=200)
-                raise InputError(f"The model has no layer {name!r}. Its layers are: {shown}.")
         self.has_frozen = frozen is not None
         self._frozen, self._settings = frozen, {"std": std, "taps": taps, "head": head, "fast": fast}
-        self._fast = FastCopies(model) if fast and resnets.is_stock(model) else None
+        self._fast = FastCopies(self.model) if fast and resnets.is_stock(self.model) else None
         self._stds: dict[object, Tensor] = {}
         self._running = False
 
@@ -69,23 +105,19 @@ class Subject:
     def device(self) -> torch.device:
         return self._weight().device
 
-    def check(self, x: Tensor) -> None:
-        """Refuse now, on one batch, a model or a tap that would fail later."""
-        self.forward(x[:2], self.taps)
-
     def forward(self, x: Tensor, taps: Iterable[str] = (), gradient: bool = False) -> Outputs:
         """Run a batch in evaluation mode and keep the output of each tap."""
         with self.running():
             x, taps = self._prepared(x), list(dict.fromkeys(taps))
             head = [self.head + INPUT] if self.head else []
             network = self._fast.get(x, taps + head) if self._fast else self.model
-            with torch.set_grad_enabled(gradient), _recording(network, taps + head) as recorded:
-                source = x.detach().requires_grad_(gradient)
+            with torch.set_grad_enabled(gradient), recording(network, taps + head) as recorded:
+                tracked = x.detach().requires_grad_(gradient)
                 # A model may write to its input, as `x -= mean` does.
-                logits = _checked_logits(network(source if self._fast else source.clone()), len(x))
-                maps = {tap: _as_maps(tap, calls, x) for tap, calls in recorded.items()}
+                logits = _checked_logits(network(tracked if self._fast else tracked.clone()), len(x))
+                maps = {tap: as_maps(tap, calls, x) for tap, calls in recorded.items()}
                 features = pooled(maps[head[0]]) if head else logits[:, :0]
-        out = Outputs(self, source, logits, features, {tap: maps[tap] for tap in taps})
+        out = Outputs(self, tracked, logits, features, {tap: maps[tap] for tap in taps})
         if not gradient:
             return out
         detached = {tap: maps[tap].detach() for tap in taps}
@@ -141,53 +173,10 @@ class Subject:
         return x.contiguous(memory_format=torch.channels_last if self._fast else torch.contiguous_format)
 
 
-@contextmanager
-def _recording(network: nn.Module, taps: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
-    """Record each call of the tapped layers. Values are copied, since a later layer may work in place."""
-    recorded: dict[str, list[Any]] = {tap: [] for tap in taps}
-
-    def keep(calls: list[Any], _: nn.Module, inputs: tuple[Any, ...], output: Any = None) -> None:
-        value = inputs if output is None else output
-        value = value[0] if isinstance(value, tuple | list) and value else value
-        calls.append(value.clone() if isinstance(value, Tensor) else value)
-
-    with ExitStack() as stack:
-        for tap, calls in recorded.items():
-            layer = network.get_submodule(tap.removesuffix(INPUT))
-            register = layer.register_forward_pre_hook if tap.endswith(INPUT) else layer.register_forward_hook
-            stack.enter_context(register(partial(keep, calls)))
-        yield recorded
-
-
-def _as_maps(tap: str, calls: list[Any], x: Tensor) -> Tensor:
-    """Vectors (n, c), tokens (n, t, c) and maps all become (n, c, h, w)."""
-    if len(calls) != 1:
-        layer = tap.removesuffix(INPUT)
-        raise InputError(f"Layer {layer!r} runs {len(calls)} times in a forward pass. Name one that runs once.")
-    (value,) = calls
-    if not isinstance(value, Tensor) or value.ndim not in (2, 3, 4) or len(value) != len(x):
-        raise InputError(f"Tap {tap!r} gives {_described(value)}, not a vector, tokens or a map for each image.")
-    value = _widened(value)
-    if value.ndim == 2:
-        return value[:, :, None, None]
-    if value.ndim == 3:
-        return value.mT[..., None]
-    square = x.shape[-2] == x.shape[-1]  # then so are its maps, which shows up one laid out as (n, h, w, c)
-    return value.permute(0, 3, 1, 2) if square and value.shape[1] == value.shape[2] != value.shape[3] else value
-
-
 def _checked_logits(logits: Any, n: int) -> Tensor:
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != n or logits.shape[1] < 2:
         raise InputError(
-            f"For {n} images the model returns {_described(logits)}, not logits of shape ({n}, classes). "
+            f"For {n} images the model returns {described(logits)}, not logits of shape ({n}, classes). "
             "Wrap it so that it does; one binary logit z becomes the pair (-z/2, z/2)."
         )
-    return _widened(logits)
-
-
-def _widened(value: Tensor) -> Tensor:
-    return value if value.dtype == torch.float64 else value.float()
-
-
-def _described(value: Any) -> str:
-    return f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+    return widened(logits)

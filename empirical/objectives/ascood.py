@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from empirical.objectives.base import Batch, Network, Objective, members
+from empirical.models.classifier import Network
+from empirical.objectives.base import Batch, Objective, members
 
 
 class ASCOOD(Objective):

@@ -1,36 +1,23 @@
-"""What a training objective is."""
+"""What a training objective is, and how one is built from its name."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from theory.errors import InputError
+from empirical.models.classifier import Network
+from empirical.names import OBJECTIVES
+from empirical.specs import Spec
+from theory.support.errors import InputError
 
 
 class Batch(NamedTuple):
     x: Tensor  # normalised images
     y: Tensor
     env: Tensor
-
-
-class Prediction(NamedTuple):
-    logits: Tensor
-    features: Tensor
-
-
-class Network(nn.Module):
-    """A classifier cut before its last layer. Whatever the body computes in, objectives see float32."""
-
-    def __init__(self, body: nn.Module, head: nn.Module) -> None:
-        super().__init__()
-        self.body, self.head = body, head
-
-    def forward(self, x: Tensor) -> Prediction:
-        features = self.body(x).float()
-        return Prediction(self.head(features), features)
 
 
 class Objective(nn.Module, ABC):
@@ -55,6 +42,12 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def loss(self, model: Network, batch: Batch, progress: Tensor) -> Tensor:
         """The scalar to minimise. `progress` runs from 0 to 1 over training."""
+
+
+def build_objective(text: str, counts: np.ndarray, feature_dim: int) -> Objective:
+    """The objective that a name such as `irm@weight=10` or `file.py:Class` stands for."""
+    spec = Spec.parse(text)
+    return spec.construct(spec.find_class(OBJECTIVES, Objective), torch.from_numpy(counts), feature_dim)
 
 
 def losses(logits: Tensor, y: Tensor) -> Tensor:

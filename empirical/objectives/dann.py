@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from empirical.objectives.base import Batch, Network, Objective, losses, members
+from empirical.models.classifier import Network
+from empirical.objectives.base import Batch, Objective, losses, members
 
 WIDTH = 256
 

@@ -3,7 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from empirical.objectives.base import Batch, Network, Objective
+from empirical.models.classifier import Network
+from empirical.objectives.base import Batch, Objective
 
 
 class ERM(Objective):

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from empirical.objectives.base import Batch, Network, Objective, losses, mean_by, members
+from empirical.models.classifier import Network
+from empirical.objectives.base import Batch, Objective, losses, mean_by, members
 
 
 class GDRO(Objective):

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from empirical.objectives.base import Batch, Network, Objective, equal_shares, losses, mean_by, members
+from empirical.models.classifier import Network
+from empirical.objectives.base import Batch, Objective, equal_shares, losses, mean_by, members
 
 
 class IRM(Objective):

@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from empirical.objectives.base import Batch, Network, Objective, losses
-from theory.errors import InputError
+from empirical.models.classifier import Network
+from empirical.objectives.base import Batch, Objective, losses
+from theory.support.errors import InputError
 
 
 class Reweight(Objective):

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from empirical.analysis.difference import Difference, Measured
+from empirical.analysis.reliance import Reliance
+from empirical.analysis.studies import AUDIT, TYPE_NAMES, Cell, Study, seed_of
 from empirical.report.content import count
-from empirical.report.difference import Difference, Measured
-from empirical.report.reliance import Reliance
-from empirical.report.tables import AUDIT, TYPE_NAMES, Cell, Study, seed_of
-from empirical.runs.folder import Run
-from theory.errors import listing
+from empirical.store.run import Run
+from theory.support.errors import listing
 
 UNSURE = "Cannot tell"
 ONE_SEED = "With one seed, the interval covers the test images but not the luck of training."

@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.sparse.linalg import svds
 
+from empirical.analysis.studies import TYPE_NAMES, Study, seed_of
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, grid, grid_size, legend, look, short
 from empirical.report.results_plots import MOST_LINES, set_title, shown_sets
-from empirical.report.tables import TYPE_NAMES, Study, seed_of
-from empirical.runs.folder import Outputs
+from empirical.store.schema import SetOutputs
 from theory.metrics import TPR, roc_curve, threshold
-from theory.style import BLACK, COLOURS, GREY, MARKERS
+from theory.support.style import BLACK, COLOURS, GREY, MARKERS
 
 BINS = 48
 MOST_POINTS = 500  # of each kind in an embedding
@@ -35,7 +35,7 @@ class _Closeup:
         self.study, self.run = study, study.focus.runs[0]
         seed, evaluation = seed_of(self.run), self.run.evaluation
         self.test = self.run.outputs(evaluation["test"])
-        self.ood: dict[str, Outputs] = {}
+        self.ood: dict[str, SetOutputs] = {}
         self.pairs: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = {}  # ID and OOD scores
         for name in shown_sets(study):
             for detector in study.focus.detectors[:MOST_LINES]:
@@ -147,7 +147,7 @@ def _class_colour(label: int) -> str:
     return look(label)["color"] if label < MOST_IN_LEGEND else GREY
 
 
-def _sample(outputs: Outputs, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample(outputs: SetOutputs, most: int) -> tuple[np.ndarray, np.ndarray]:
     rows = np.random.default_rng(0).permutation(len(outputs.sampled))[:most]
     features = outputs.features[rows].astype(np.float64)
     return outputs.sampled[rows], features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-300)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from empirical.report.tables import Spread
+from empirical.analysis.studies import Spread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

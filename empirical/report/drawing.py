@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from theory.style import MARKERS, PALETTE
+from theory.support.style import MARKERS, PALETTE
 
 WIDTH = 10.5  # inches; text is then as large on the page as the page's own
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from empirical.report.content import Number, Plot, Table
-from theory.files import atomic
-from theory.style import figure
+from theory.support.files import atomic
+from theory.support.style import figure
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

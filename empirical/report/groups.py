@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
+from empirical.analysis.reliance import Reliance, reliance
+from empirical.analysis.studies import Cell, Rates, Spread, Study, seed_of
+from empirical.data.groups import group_sums
 from empirical.report.content import MISSING, Number, Plot, Section, Table, percent_spread, plain
 from empirical.report.drawing import WIDTH, short
-from empirical.report.reliance import Reliance, group_sums, reliance
-from empirical.report.reliance_tables import NOTES, reliance_tables
-from empirical.report.tables import Cell, Rates, Spread, Study, seed_of
+from empirical.report.reliance import NOTES, reliance_tables
 from theory.metrics import threshold
-from theory.style import BLACK, BLUE, GREY, VERMILION
+from theory.support.style import BLACK, BLUE, GREY, VERMILION
 
 MOST_ROWS = 24
 

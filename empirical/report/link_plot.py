@@ -10,12 +10,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from empirical.analysis.link import MODELS, Estimate
+from empirical.analysis.link_study import LinkedStudy
+from empirical.analysis.studies import Cell, grouped
 from empirical.report.content import Plot
 from empirical.report.drawing import WIDTH, legend, look, short
-from empirical.report.link import MODELS, Estimate
-from empirical.report.link_study import LinkedStudy
-from empirical.report.tables import Cell, grouped
-from theory.style import BLACK, GREY, MARKERS
+from theory.support.style import BLACK, GREY, MARKERS
 from theory.sweep import shortcut_curve
 
 MOST_R_IN_LEGEND = 8

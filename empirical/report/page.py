@@ -7,6 +7,9 @@ from typing import Any
 
 import jinja2
 
+from empirical.analysis.link_study import LinkedStudy
+from empirical.analysis.reliance import reliance
+from empirical.analysis.studies import Study, compare
 from empirical.progress import progress
 from empirical.report import results
 from empirical.report.answers import answers
@@ -14,14 +17,11 @@ from empirical.report.closeup import closeup
 from empirical.report.content import Number, Plot, Section, Table, count
 from empirical.report.formats import as_csv, write_plot, write_table, write_text
 from empirical.report.groups import rejections, reliance_section
-from empirical.report.link_section import link_section
-from empirical.report.link_study import LinkedStudy
+from empirical.report.link import link_section
 from empirical.report.pictures import pictures
 from empirical.report.provenance import every_result, overview, provenance
-from empirical.report.reliance import reliance
-from empirical.report.tables import Study, compare
-from empirical.runs.folder import Run
-from theory.errors import choose
+from empirical.store.run import Run
+from theory.support.errors import choose
 
 MOST_STUDIES = 8  # shown in full; any others get a line of the overview, and their rows of results.csv
 MOST_ROWS = 1000  # of a table on the page; its files have all

@@ -1,19 +1,20 @@
 """The spurious inputs that a detector accepts most confidently. The only part of a report that needs the data."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
 
+from empirical.analysis.studies import Study
 from empirical.report.answers import reference_detector
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, short
-from empirical.report.tables import Study
-from empirical.runs.folder import Run
+from empirical.store.run import Run
 from empirical.tasks import load_task
-from theory.errors import InputError
 from theory.metrics import threshold
+from theory.support.errors import InputError
 
 COLUMNS, MOST_ROWS = 10, 4
 PRIVATE = "These images may be private or restricted, so they are left out. Add --pictures to show them."
@@ -67,7 +68,9 @@ def _pixels(run: Run, ood_set: str, rows: np.ndarray, private_too: bool) -> np.n
         return PRIVATE
     try:
         with warnings.catch_warnings(action="ignore"):
-            task = load_task(run.settings(spurious_ood=[ood["spec"]], nonspurious_ood=[]), audit=run.record["audit"])
+            task = load_task(
+                replace(run.settings, spurious_ood=(ood["spec"],), nonspurious_ood=()), audit=run.record["audit"]
+            )
         if not (private_too or task.public):  # this set was added to the run later
             return PRIVATE
         same = [each.data for each in task.ood.values() if each.data.fingerprint == ood["set"]]

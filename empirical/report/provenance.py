@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from empirical.analysis.studies import OPTIMIZER_SETTINGS, TYPE_NAMES, Cell, Study, grouped, seed_of, without_paths
 from empirical.report.answers import reference_detector
 from empirical.report.content import Number, Section, Table, percent_spread, plain
-from empirical.report.tables import OPTIMIZER_SETTINGS, TYPE_NAMES, Cell, Study, grouped, seed_of, without_paths
-from theory.errors import listing
+from theory.support.errors import listing
 
 SETTINGS = ("epochs", *OPTIMIZER_SETTINGS)
 RATES = ("fpr95", "auroc", "fpr95_ood_positive", "aupr_in", "aupr_out", "control_auroc", "n_id", "n_ood")

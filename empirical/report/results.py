@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from empirical.analysis.difference import METRICS, Difference, Measured
+from empirical.analysis.studies import CONTROL_TOLERANCE, Cell, Rates, Study
 from empirical.report.answers import reference_detector
 from empirical.report.content import MISSING, Number, Section, Table, percent_spread, plain
-from empirical.report.difference import METRICS, Difference, Measured
 from empirical.report.results_plots import TITLES, dots_plot, lines_plot, set_title
-from empirical.report.tables import CONTROL_TOLERANCE, Cell, Rates, Study
 
 BETTER = {"fpr95": "lower is better", "auroc": "higher is better", "control_auroc": "50 if resizing plays no part"}
 

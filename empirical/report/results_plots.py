@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from empirical.analysis.difference import METRICS
+from empirical.analysis.studies import TYPE_NAMES, Cell, Rates, Study
 from empirical.report.content import Plot, count
-from empirical.report.difference import METRICS
 from empirical.report.drawing import WIDTH, legend, look, short
-from empirical.report.tables import TYPE_NAMES, Cell, Rates, Study
 
 MOST_SETS = 5  # panels side by side; tables have every set
 MOST_LINES = 14

@@ -1,1 +1,1 @@
-"""Run folders, and the sweeps and launchers that fill them. Importing this package loads no torch."""
+"""From settings to a finished run folder: planning, launching, and the stages of one job."""

@@ -8,10 +8,11 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
-from empirical.runs.folder import Run
-from empirical.runs.job import Job, plan
+from empirical.runs.job import Job
 from empirical.runs.measure import measure
+from empirical.runs.plan import plan
 from empirical.settings import Settings
+from empirical.store.run import Run
 
 Outcome = Run | Exception | None  # None for a tuning job, which is never evaluated
 
@@ -23,22 +24,23 @@ def execute(jobs: Sequence[Job]) -> list[Outcome]:
     measured: dict[Job, Future[Outcome]] = {}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         if unfinished:
+            from empirical.runs.checks import check_components
+            from empirical.runs.worker import work
             from empirical.training.devices import find_devices
-            from empirical.worker import check_names, work
 
             devices = find_devices(unfinished[0].settings.device)
-            check_names(unfinished)
-            untrained = [job for job in unfinished if not job.has_weights and not job.audit]
+            check_components(unfinished)
+            untrained = [job for job in unfinished if job.needs_training]
             if len(devices) > 1 and len(untrained) > 1:
-                errors = _spread(untrained, [str(device) for device in devices])
+                errors = _share_out(untrained, [str(device) for device in devices])
             left = [job for job in unfinished if job not in errors and not job.finished]
             with closing(work(left, devices[0])) as worked:  # closing releases the locks that `_conclude` waits for
-                for job, error in worked:
-                    if error:
-                        errors[job] = error
+                for job, ruled_out in worked:
+                    if isinstance(ruled_out, Exception):
+                        errors[job] = ruled_out
                     else:
-                        measured[job] = pool.submit(_conclude, job)
-        measured |= {job: pool.submit(_conclude, job) for job in jobs if job not in errors and job not in measured}
+                        measured[job] = pool.submit(_conclude, job, ruled_out)
+        measured |= {job: pool.submit(_conclude, job, {}) for job in jobs if job not in errors and job not in measured}
     return [errors.get(job) or measured[job].result() for job in jobs]
 
 
@@ -57,15 +59,15 @@ def _portable(error: Exception) -> Exception:
     return (ArithmeticError if isinstance(error, ArithmeticError) else RuntimeError)(str(error))
 
 
-def _conclude(job: Job) -> Outcome:
+def _conclude(job: Job, ruled_out: dict[str, str]) -> Outcome:
     try:
         with job.lock:
-            return None if job.tuning else measure(job)
+            return None if job.tuning else measure(job, ruled_out)
     except Exception as error:
         return error
 
 
-def _spread(jobs: Sequence[Job], devices: Sequence[str]) -> dict[Job, Exception]:
+def _share_out(jobs: Sequence[Job], devices: Sequence[str]) -> dict[Job, Exception]:
     shares = [(device, jobs[turn :: len(devices)]) for turn, device in enumerate(devices[: len(jobs)])]
     errors: dict[Job, Exception] = {}
     with ProcessPoolExecutor(len(shares), get_context("spawn"), _log_plainly) as pool:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from empirical.runs.execute import execute
-from empirical.runs.folder import Run
-from empirical.runs.job import Job, plan, reopen
+from empirical.runs.job import Job
+from empirical.runs.plan import plan, reopen
 from empirical.settings import Settings
+from empirical.store.run import Run
 
 
 def run(settings: Settings, out: str | Path = "runs") -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 from empirical.runs.execute import Outcome, execute, execute_remotely, request
 from empirical.runs.job import Job
 from empirical.settings import Settings
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 DEFAULTS = {"name": "spood", "timeout_min": 240, "cpus_per_task": 4}
 MOST_REQUEUES = 20  # after running out of time; preemption is requeued without limit

@@ -6,12 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from empirical.analysis.figures import cross_entropy
 from empirical.runs.execute import Outcome, execute
-from empirical.runs.folder import Run
-from empirical.runs.job import Job, plan
-from empirical.runs.measure import cross_entropy
+from empirical.runs.job import Job
+from empirical.runs.plan import plan
 from empirical.settings import Settings
-from theory.errors import InputError
+from empirical.store.run import Run
+from theory.support.errors import InputError
 
 Launcher = Callable[[Sequence[Job]], list[Outcome]]
 

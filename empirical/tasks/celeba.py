@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from empirical.data.cache import cached
+from empirical.data.downloads import CELEBA, PAPER_NONSPURIOUS, Source
+from empirical.data.originals import from_files, stamp
+from empirical.data.preprocessing import Augmentation, Preprocessing
+from empirical.data.sampling import pick, sample
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
-from empirical.tasks.cache import cached
 from empirical.tasks.draft import Defaults, Draft, Part
-from empirical.tasks.originals import from_files, stamp
-from empirical.tasks.sampling import pick, sample
-from empirical.tasks.sources import CELEBA, PAPER_NONSPURIOUS, Source
-from empirical.tasks.task import Augmentation, Preprocessing
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 OPTIONS = ("r",)
 PAPER_R, R_RANGE = 0.8, (0.5, 1)  # the paper's 0.8 stands for the whole set, where the share is 0.829

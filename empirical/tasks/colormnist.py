@@ -10,16 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
+from empirical.data.downloads import Source
+from empirical.data.image_sets import UNKNOWN
+from empirical.data.originals import Originals, drawn
+from empirical.data.preprocessing import Preprocessing
+from empirical.data.reading import read_image
+from empirical.data.sampling import VALIDATION_SHARE, alternate, generator, pick, sample
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
 from empirical.tasks.draft import Defaults, Draft, Part
 from empirical.tasks.mnist import SIDE, TRAINING_DIGITS, digits
-from empirical.tasks.originals import Originals, drawn
-from empirical.tasks.reading import read_image
-from empirical.tasks.sampling import VALIDATION_SHARE, alternate, generator, pick, sample
-from empirical.tasks.sources import Source
-from empirical.tasks.task import UNKNOWN, Preprocessing
-from theory.errors import InputError, listing
+from theory.support.errors import InputError, listing
 
 OPTIONS = ("r", "id_digits", "ood_digits")
 DEFAULT_R, R_RANGE = 0.45, (0, 0.5)

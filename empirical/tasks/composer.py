@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from empirical.data.downloads import CUB, CUB_MASKS, PLACES
+from empirical.data.originals import Originals, from_files
+from empirical.data.reading import images_in
+from empirical.data.sampling import VALIDATION_SHARE, alternate, generator, pick
 from empirical.tasks.draft import Part
-from empirical.tasks.originals import Originals, from_files
-from empirical.tasks.reading import images_in
-from empirical.tasks.sampling import VALIDATION_SHARE, alternate, generator, pick
-from empirical.tasks.sources import CUB, CUB_MASKS, PLACES
-from theory.delimited import read_text
-from theory.errors import InputError
+from theory.support.delimited import read_text
+from theory.support.errors import InputError
 
 HABITATS = (PLACES.marks[:2], PLACES.marks[2:])  # the categories of land, and of water
 TRAIN, VAL, TEST, OOD = range(4)

@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from empirical.tasks.originals import Originals
-from empirical.tasks.sampling import VALIDATION_SHARE, alternate, groups, pick
-from empirical.tasks.task import UNKNOWN, Preprocessing
+from empirical.data.groups import group_numbers
+from empirical.data.image_sets import UNKNOWN
+from empirical.data.originals import Originals
+from empirical.data.preprocessing import Preprocessing
+from empirical.data.sampling import VALIDATION_SHARE, alternate, pick
 
 Defaults = dict[str, tuple[str, ...]]  # the names of a task's OOD sets, by type
 
@@ -41,7 +43,7 @@ class Part:
     def by_source(self, mark: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Let `mark` choose among the sources, given the group of each, and spread its choice over their rows."""
         _, first, source = np.unique(self.source, return_index=True, return_inverse=True)
-        return mark(groups(self.y, self.env)[first])[source]
+        return mark(group_numbers(self.y, self.env)[first])[source]
 
     def hold_out(self, seed: int) -> tuple[Self, Self]:
         """Training and validation parts that share no source, with each group in the same proportion."""
@@ -57,7 +59,7 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
-    """The fields that `Task` also has mean the same there."""
+    """The fields that `TaskData` also has mean the same there."""
 
     name: str
     variant: str

@@ -8,24 +8,26 @@ from types import ModuleType
 
 import numpy as np
 
+from empirical.data.control import control
+from empirical.data.decoding import Resized, decode, describe_broken
+from empirical.data.groups import balanced_weights, count_groups, realised_r
+from empirical.data.image_sets import UNKNOWN, ImageSet
+from empirical.data.originals import FILES
+from empirical.data.preprocessing import Resizer, check_told, input_side, override, resizer
+from empirical.data.sampling import sample
 from empirical.names import TASKS
 from empirical.settings import Settings
 from empirical.tasks import ood
-from empirical.tasks.control import control
-from empirical.tasks.decoding import Resized, decode, describe_broken
 from empirical.tasks.draft import Draft, Part
-from empirical.tasks.originals import FILES
-from empirical.tasks.preprocessing import Resizer, check_told, input_side, override, resizer
-from empirical.tasks.sampling import balanced_weights, count_groups, realised_r, sample
-from empirical.tasks.task import UNKNOWN, ImageSet, OODSet, Task
-from theory.errors import InputError, listing
+from empirical.tasks.task import OODSet, TaskData
+from theory.support.errors import InputError, listing
 
 RELEASED_OOD_SIZE = 2000
 OTHER_SETS = " To use other OOD sets, name them with --spurious-ood and --nonspurious-ood."
 TASK_OPTIONS = ("r", "variant", "id_digits", "ood_digits", "holdout_class")  # each task lists those that it takes
 
 
-def load_task(settings: Settings, *, audit: bool = False) -> Task:
+def load_task(settings: Settings, *, audit: bool = False) -> TaskData:
     """Describe every set of a run, and refuse all that can be found wrong without decoding.
 
     `audit` says that the network was trained elsewhere, so that its classes and preprocessing must be given.
@@ -118,7 +120,7 @@ class _Finisher:
         return part[~broken]
 
 
-def finish_task(draft: Draft, settings: Settings) -> Task:
+def finish_task(draft: Draft, settings: Settings) -> TaskData:
     preprocessing = override(draft.preprocessing, settings)
     asked = ood.gather(draft, settings)
     finish = _Finisher(settings, resizer(preprocessing, draft.test.originals.sizes[0]))
@@ -143,7 +145,7 @@ def finish_task(draft: Draft, settings: Settings) -> Task:
         matched = control(test, data.images.sizes(), finish_ood.resizer)
         sets[name] = OODSet(type=request.type, spec=request.spec, data=data, control=matched)
 
-    return Task(
+    return TaskData(
         name=draft.name,
         variant=draft.variant,
         as_in_paper=draft.as_in_paper and input_side(preprocessing) == input_side(draft.preprocessing),

@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from empirical.data.downloads import Source
+from empirical.data.groups import count_groups
+from empirical.data.image_sets import UNKNOWN
+from empirical.data.originals import Originals, from_files, stamp
+from empirical.data.preprocessing import Augmentation, Preprocessing
 from empirical.fingerprint import fingerprint
 from empirical.names import TASKS
 from empirical.settings import Settings
 from empirical.tasks.draft import Defaults, Draft, Part
-from empirical.tasks.originals import Originals, from_files, stamp
-from empirical.tasks.sampling import count_groups
-from empirical.tasks.sources import Source
-from empirical.tasks.task import UNKNOWN, Augmentation, Preprocessing
-from theory.delimited import read_table
-from theory.errors import InputError, listing
+from theory.support.delimited import read_table
+from theory.support.errors import InputError, listing
 
 OPTIONS = ("holdout_class",)
 COLUMNS = ("path", "split", "label", "env")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 PACKED = Path(__file__).with_name("mnist.npz")
 SIDE = 28

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from empirical.data.cache import cached
+from empirical.data.downloads import STANDARD_OOD
+from empirical.data.image_sets import UNKNOWN
+from empirical.data.originals import drawn, from_files, stamp
+from empirical.data.reading import images_in
 from empirical.settings import Settings
-from empirical.tasks.cache import cached
 from empirical.tasks.draft import Defaults, Draft, Part
-from empirical.tasks.originals import drawn, from_files, stamp
-from empirical.tasks.reading import images_in
-from empirical.tasks.sources import STANDARD_OOD
-from empirical.tasks.task import UNKNOWN
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 @dataclass(frozen=True)

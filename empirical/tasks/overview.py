@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from empirical.data.groups import count_groups, realised_r
+from empirical.data.image_sets import ImageSet
 from empirical.names import TASKS
 from empirical.settings import Settings
 from empirical.tasks.loading import finish_task, load_draft, missing_data, task_module
-from empirical.tasks.sampling import count_groups, realised_r
-from empirical.tasks.task import ImageSet, Task
+from empirical.tasks.task import TaskData
 
 
-def load_available(settings: Settings) -> Task:
+def load_available(settings: Settings) -> TaskData:
     """The task with as much as there is: default OOD sets that are on disk, and a manifest's test rows if no others."""
     bare = replace(settings, spurious_ood=(), nonspurious_ood=())
 
@@ -30,7 +31,7 @@ def load_available(settings: Settings) -> Task:
     return finish_task(load_draft(settings, as_listed=True), settings)
 
 
-def describe(task: Task) -> dict[str, Any]:
+def describe(task: TaskData) -> dict[str, Any]:
     splits = {"train": task.train, "val": task.val, "test": task.test}
     return {
         "dataset": task.name,
@@ -47,7 +48,7 @@ def describe(task: Task) -> dict[str, Any]:
     }
 
 
-def _describe_split(task: Task, split: ImageSet) -> dict[str, Any]:
+def _describe_split(task: TaskData, split: ImageSet) -> dict[str, Any]:
     return {
         "n": len(split),
         "counts": count_groups(split.y, split.env, len(task.classes), len(task.envs)).tolist(),

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from empirical.data.downloads import STANDARD_OOD, Source
 from empirical.names import TASKS
 from empirical.settings import Settings
 from empirical.tasks.loading import task_module
-from empirical.tasks.sources import STANDARD_OOD, Source
-from theory.errors import InputError, choose
+from theory.support.errors import InputError, choose
 
 TIMEOUT = 60  # seconds of silence after which a download is given up
 

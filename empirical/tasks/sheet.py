@@ -6,19 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from empirical.tasks.decoding import Resized, describe_broken, refusal
-from empirical.tasks.preprocessing import input_side
-from empirical.tasks.reading import BrokenImage
-from empirical.tasks.sampling import sample
-from empirical.tasks.task import UNKNOWN, ImageSet, Task
-from theory.style import COLOURS, figure
+from empirical.data.decoding import Resized, describe_broken, refusal
+from empirical.data.image_sets import UNKNOWN, ImageSet
+from empirical.data.preprocessing import input_side
+from empirical.data.reading import BrokenImage
+from empirical.data.sampling import sample
+from empirical.tasks.task import TaskData
+from theory.support.style import COLOURS, figure
 
 EXAMPLES, MOST_COLUMNS, MOST_STRIPS = 5, 4, 48
 
 Strip = tuple[str, ImageSet, np.ndarray]  # a title, and the rows of a set that it stands for
 
 
-def draw_sheet(task: Task, path: Path) -> None:
+def draw_sheet(task: TaskData, path: Path) -> None:
     inside = f"In distribution: {'training' if task.train else 'test'} images by class and environment"
     headings = {"id": inside, "spurious": "Spurious OOD", "nonspurious": "Non-spurious OOD"}
     sections = {kind: strips for kind in headings if (strips := list(islice(_strips(task, kind), MOST_STRIPS + 1)))}
@@ -39,7 +40,7 @@ def draw_sheet(task: Task, path: Path) -> None:
                 cell.set_title(f"{title} ({len(members):,})", fontsize=9, pad=3)
 
 
-def _strips(task: Task, kind: str) -> Iterator[Strip]:
+def _strips(task: TaskData, kind: str) -> Iterator[Strip]:
     if kind == "id":
         data = task.train or task.test
         for (y, label), (env, place) in product(enumerate(task.classes), enumerate(task.envs)):

@@ -1,92 +1,13 @@
 """What every task gives: labelled image sets and named OOD sets, described at once and decoded on demand."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from empirical.data.groups import count_groups
+from empirical.data.image_sets import ImageSet
+from empirical.data.preprocessing import Preprocessing
 from empirical.fingerprint import fingerprint
-
-UNKNOWN = -1  # the label of an OOD image, or an environment that is not known
-
-
-@dataclass(frozen=True, kw_only=True)
-class Augmentation:
-    """A random resized crop and a horizontal flip."""
-
-    area: tuple[float, float] = (0.7, 1.0)
-    aspect: tuple[float, float] = (3 / 4, 4 / 3)  # width over height, in the original image's pixels
-
-
-@dataclass(frozen=True, kw_only=True)
-class Preprocessing:
-    """From an image file to a network's input. Resizing happens once, on decoding; the rest on the device."""
-
-    resize: tuple[int, int] | int  # (height, width), or the shorter side, after which the centre square is kept
-    crop: int | None = None  # side of the centre crop that the network sees
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
-    augmentation: Augmentation | None = None  # replaces the centre crop in training
-    transform: str | None = None  # `module:function` from a PIL image to a tensor; replaces all of the above
-
-
-class Pixels(Protocol):
-    """An array, or rows of one on disk. Indexing by a slice or an index array gives a NumPy array."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: Any, /) -> np.ndarray: ...
-
-
-class Images(ABC):
-    """Pictures that can be counted and fingerprinted without being decoded."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """Changes whenever `pixels()` would, and does not depend on where the files lie."""
-
-    @abstractmethod
-    def pixels(self) -> Pixels:
-        """Resized uint8 RGB, `n x height x width x 3`, perhaps memory-mapped. float32 after a user's transform."""
-
-    @abstractmethod
-    def sizes(self) -> np.ndarray:
-        """Height and width before resizing, `n x 2`."""
-
-    @abstractmethod
-    def names(self) -> list[str]:
-        """What to call each image in a message or a report."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ImageSet:
-    images: Images
-    y: np.ndarray  # index into the task's classes
-    env: np.ndarray  # index into the task's environments
-    weight: np.ndarray  # what each image counts for in a metric
-    source: np.ndarray  # equal for renderings of one original, which are split and resampled together
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.images.fingerprint, self.y, self.env, self.weight, self.source)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +19,7 @@ class OODSet:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class TaskData:
     name: str
     variant: str  # enough that a stand-in cannot pass for the paper's data
     as_in_paper: bool
@@ -115,4 +36,17 @@ class Task:
     val: ImageSet | None
     test: ImageSet
     ood: dict[str, OODSet]
+    attributes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the values that each one can take
     swaps: dict[str, ImageSet] = field(default_factory=dict)  # "id", "spurious": each source in every environment
+
+    @property
+    def train_counts(self) -> np.ndarray:
+        """Training images in each group, `classes x envs`."""
+        assert self.train
+        return count_groups(self.train.y, self.train.env, len(self.classes), len(self.envs))
+
+    @property
+    def training_fingerprint(self) -> str:
+        """Of all that training and fitting may read, which the attributes are no part of."""
+        sets = (self.train, self.val)
+        return fingerprint([images and replace(images, attributes={}).fingerprint for images in sets])

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
+from empirical.data.downloads import CUB, CUB_MASKS, PAPER_NONSPURIOUS, PLACES, WATERBIRDS, Source
+from empirical.data.groups import count_groups
+from empirical.data.originals import from_files
+from empirical.data.preprocessing import Augmentation, Preprocessing
+from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
 from empirical.tasks import composer
 from empirical.tasks.draft import Defaults, Draft, Part
-from empirical.tasks.originals import from_files
-from empirical.tasks.sampling import count_groups, generator
-from empirical.tasks.sources import CUB, CUB_MASKS, PAPER_NONSPURIOUS, PLACES, WATERBIRDS, Source
-from empirical.tasks.task import Augmentation, Preprocessing
-from theory.delimited import read_table
-from theory.errors import InputError, choose
+from theory.support.delimited import read_table
+from theory.support.errors import InputError, choose
 
 OPTIONS = ("r", "variant")
 OFFICIAL_R, R_RANGE = 0.95, (0.5, 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 def find_devices(names: str) -> list[torch.device]:

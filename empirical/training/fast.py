@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
-from empirical.objectives.base import Network
-from empirical.tasks import cache
+from empirical.data import cache
+from empirical.models.classifier import Network
+from empirical.models.small_maps import use_convolutions, use_matrix_products
 from empirical.training.devices import Execution
-from empirical.training.live_taps import use_all_taps, use_live_taps
 
 
 @contextmanager
@@ -20,10 +20,10 @@ def fast_form(network: Network, example: Tensor, execution: Execution) -> Iterat
     """Channels-last, no products with padding, and where `execution` says so, bfloat16 and compiled."""
     body = network.body.to(memory_format=torch.channels_last)
     with pooling_first(body), _uncounted(body):
-        use_live_taps(body, example)
+        use_matrix_products(body, example)
         network.body = Accelerated(body, execution)
         yield
-        use_all_taps(body)
+        use_convolutions(body)
 
 
 class Accelerated(nn.Module):

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from empirical.data.image_sets import ImageSet
+from empirical.data.preprocessing import Augmentation, Preprocessing
 from empirical.objectives.base import Batch
-from empirical.tasks.task import Augmentation, ImageSet, Preprocessing
 
 RESIDENT_SHARE = 0.25  # of a GPU's free memory that one image set may take
 PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**23}  # for inference

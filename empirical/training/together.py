@@ -12,7 +12,7 @@ from empirical.training.trainer import Trainer
 MOST_AT_ONCE = 16
 
 
-class Crew:
+class TrainerGroup:
     """Trainers that take turns to queue a step."""
 
     def __init__(self) -> None:

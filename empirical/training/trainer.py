@@ -11,20 +11,22 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
-from empirical.objectives.base import Batch, Network, Objective
-from empirical.objectives.building import build_objective
+from empirical.data.groups import group_numbers
+from empirical.data.image_sets import ImageSet
+from empirical.models.classifier import Network
+from empirical.models.loader import loader_for
+from empirical.models.weights import load_weights, read_weights, write_tensors
+from empirical.objectives.base import Batch, Objective, build_objective
 from empirical.settings import Settings
-from empirical.tasks.sampling import train_counts
-from empirical.tasks.task import ImageSet, Task
-from empirical.training import backbones
+from empirical.specs import Spec
+from empirical.tasks.task import TaskData
 from empirical.training.devices import Execution
 from empirical.training.fast import fast_form
 from empirical.training.graphs import capture
 from empirical.training.inputs import Feed, Prepare, draw_boxes
 from empirical.training.optimizers import build_optimizer
 from empirical.training.sampling import draw_batches
-from empirical.training.weights import load_weights, read_weights, write_tensors
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 class Diverged(ArithmeticError):
@@ -34,7 +36,7 @@ class Diverged(ArithmeticError):
 class Trainer:
     """Trains one network with resolved settings. Constructing it checks them; iterating `steps` does the work."""
 
-    def __init__(self, settings: Settings, task: Task, execution: Execution) -> None:
+    def __init__(self, settings: Settings, task: TaskData, execution: Execution) -> None:
         assert task.train and settings.batch_size and settings.weights
         self.settings, self.task, self.data, self.execution = settings, task, task.train, execution
         device = execution.device
@@ -42,14 +44,13 @@ class Trainer:
         self.example = self.prepare(Feed(self.data, device, resident=False)[:2])
 
         torch.manual_seed(settings.seed)
-        self.model = backbones.build(settings.arch, len(task.classes), device)
-        self.head = backbones.last_linear(self.model)
+        self.classifier = loader_for(settings.arch).load(len(task.classes), device)
         if settings.weights != "none":
-            load_weights(self.model, settings.weights, except_layer=self.head)
-        feature_dim = self.model.get_parameter(f"{self.head}.weight").shape[1]
-        self.objective = build_objective(settings.objective, train_counts(task), feature_dim).to(device)
+            load_weights(self.classifier.model, settings.weights, except_layer=self.classifier.last_linear)
+        feature_dim = self.classifier.last_weight.shape[1]
+        self.objective = build_objective(settings.objective, task.train_counts, feature_dim).to(device)
         if self.objective.standardised_head:
-            backbones.standardise_head(self.model)
+            self.classifier.standardise_head()
 
         self.batch_size = min(settings.batch_size, len(self.data))
         self.strata = _strata(self.data, self.objective, self.batch_size)
@@ -62,7 +63,7 @@ class Trainer:
         """Train, from the checkpoint if there is one. Yields once when set up, and then after every step."""
         torch.manual_seed(self.settings.seed)  # for dropout
         with ExitStack() as stack:
-            network = stack.enter_context(backbones.cut(self.model, self.head, self.example))
+            network = stack.enter_context(self.classifier.cut(self.example))
             if self.execution.fast:
                 stack.enter_context(fast_form(network, self.example, self.execution))
             step, state = self._build_step(network.train())
@@ -88,7 +89,7 @@ class Trainer:
     @property
     def stochastic(self) -> bool:
         """Might a step draw random numbers? Only spood's own objectives on torchvision's ResNets are known not to."""
-        return type(self.model) is not ResNet or not type(self.objective).__module__.startswith("empirical.")
+        return type(self.classifier.model) is not ResNet or not Spec.parse(self.settings.objective).built_in
 
     def epoch_losses(self) -> list[float]:
         return self.losses.view(-1, self.steps_per_epoch).mean(dim=1).tolist()
@@ -160,7 +161,8 @@ class Trainer:
 
 
 def _strata(data: ImageSet, objective: Objective, batch_size: int) -> np.ndarray:
-    strata = {None: 0 * data.y, "env": data.env, "group": data.y * objective.n_envs + data.env}[objective.balance]
+    by_balance = {None: np.zeros_like(data.y), "env": data.env, "group": group_numbers(data.y, data.env)}
+    strata = by_balance[objective.balance]
     if batch_size < (least := 2 * len(np.unique(strata))):
         raise InputError(f"{type(objective).__name__} needs batches of {least} images or more here, not {batch_size}.")
     return strata

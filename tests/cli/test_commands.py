@@ -6,7 +6,7 @@ import pytest
 import toy
 import typer.main
 
-from empirical.runs.reproduce import published
+from empirical.paper.reproduce import published
 from spood.app import app, main
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from spood.app import main; main()"

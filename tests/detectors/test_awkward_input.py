@@ -8,8 +8,8 @@ from torch import nn
 
 from empirical.detectors import Scorer, build, fit
 from empirical.detectors.gram_rows import gram_rows
-from theory.errors import InputError
 from theory.metrics import auroc
+from theory.support.errors import InputError
 
 
 def features(dim=16, n=1000, spreads=1.0, shift=1.2):

@@ -10,9 +10,9 @@ from safetensors.numpy import load_file
 
 from empirical.detectors import build, fit, score
 from empirical.names import DETECTORS
-from empirical.runs.folder import write_arrays
-from theory.errors import InputError
+from empirical.store.folder import write_arrays
 from theory.metrics import auroc
+from theory.support.errors import InputError
 
 VARIANTS = [
     "mahalanobis@last",

@@ -8,8 +8,8 @@ from detector_kit import batched
 from torch import nn
 
 from empirical.detectors import Scorer, contrast
-from theory.errors import InputError
 from theory.metrics import auroc, fpr95
+from theory.support.errors import InputError
 
 CHANNELS, SIDE = 12, 5
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from empirical.detectors import Detector, Pass, Scorer, Subject, build, fit, score
 from empirical.names import DETECTORS, PAPER_DETECTORS
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 X = images(10, seed=2)[0]
 

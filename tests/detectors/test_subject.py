@@ -13,7 +13,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from empirical.detectors import Scorer, Subject, build, fit, score
 from empirical.names import PAPER_DETECTORS
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 RESNETS = {
     "basic": lambda: ResNet(BasicBlock, [2, 1, 1, 1], num_classes=3),
@@ -123,13 +123,13 @@ def test_a_wrong_name_lists_the_layers(options):
 @pytest.mark.parametrize("fast", [True, False])
 def test_a_layer_that_runs_twice_is_refused(fast):
     with pytest.raises(InputError, match=r"'layer1\.0\.relu' runs 2 times"):
-        Subject(resnet("basic"), taps=["layer1.0.relu"], fast=fast).check(images(2, seed=0)[0])
+        Subject(resnet("basic"), taps=["layer1.0.relu"], fast=fast).forward(images(2, seed=0)[0], ["layer1.0.relu"])
 
 
 @pytest.mark.parametrize("model", [nn.Linear(4, 1), nn.Flatten(0), nn.RNN(4, 2)])
 def test_output_that_is_not_logits_is_refused(model):
     with pytest.raises(InputError, match="not logits"):
-        Subject(model).check(torch.zeros(2, 4))
+        Subject(model).forward(torch.zeros(2, 4))
 
 
 def test_a_model_that_views_and_overwrites_its_input():

@@ -10,7 +10,7 @@ from scipy.special import expit
 from spood.app import main
 from theory import classifiers
 from theory.model import random_model
-from theory.style import figure
+from theory.support.style import figure
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from theory import bootstrap as module
 from theory.bootstrap import bootstrap, interval, resample_counts, resampled_sums
-from theory.errors import InputError
 from theory.metrics import auroc, fpr95, ood_metrics, roc_curve, threshold
+from theory.support.errors import InputError
 
 CASES = json.loads((Path(__file__).parents[1] / "cases" / "metric_cases.json").read_text())["cases"]
 pytestmark = pytest.mark.filterwarnings("ignore:Every ID and OOD score")

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from theory.delimited import read_table
-from theory.errors import InputError
 from theory.model import load_model
-from theory.score_files import read_column, read_weights
+from theory.support.delimited import read_table
+from theory.support.errors import InputError
+from theory.support.score_files import read_column, read_weights
 
 SCORES = [0.5, -1.25, 3.75]
 

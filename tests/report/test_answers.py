@@ -1,9 +1,9 @@
 import pytest
 from made_up_runs import write_run, write_sweep
 
+from empirical.analysis.reliance import reliance
+from empirical.analysis.studies import compare
 from empirical.report.answers import ONE_SEED, UNSURE, answers
-from empirical.report.reliance import reliance
-from empirical.report.tables import compare
 
 
 def answered(runs):

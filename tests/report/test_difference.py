@@ -3,8 +3,8 @@ import pytest
 from made_up_runs import write_run, write_sweep
 from scipy import stats
 
-from empirical.report.difference import RESAMPLES, Measured, paired_difference
-from theory.errors import InputError
+from empirical.analysis.difference import RESAMPLES, Measured, paired_difference
+from theory.support.errors import InputError
 
 
 def test_the_difference_is_that_of_the_means_over_seeds(tmp_path):

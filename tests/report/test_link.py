@@ -6,17 +6,16 @@ import pytest
 from made_up_runs import write_run, write_sweep
 from typer.testing import CliRunner
 
-from empirical.report.link import beta_of_agreement, link
-from empirical.runs.folder import write_arrays
+from empirical.analysis.link import beta_of_agreement, link
 from spood.app import app
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 COLOURS = {"envs": ("red", "green", "purple", "pink"), "detectors": ()}
 
 
 def rewrite(run, image_set, change):
     outputs = run.outputs(image_set)
-    write_arrays(run.outputs_file(image_set), vars(replace(outputs, logits=change(outputs))).items())
+    run.write_outputs(image_set, replace(outputs, logits=change(outputs)))
 
 
 @pytest.mark.parametrize("swaps", [False, True])

@@ -17,9 +17,10 @@ from typer.testing import CliRunner
 
 from empirical.report import page as page_module
 from empirical.report.page import MOST_STUDIES, write_report
-from empirical.runs.folder import Run, open_runs, write_arrays
+from empirical.store.folder import write_arrays
+from empirical.store.run import Run, open_runs
 from spood.app import app
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 HOSTILE = ("<script>alert(1)</script>", "=1+1", "$x^$", "50%_a&b", "_hidden", "[a]|\\b")
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")

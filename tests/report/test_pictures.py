@@ -6,10 +6,10 @@ from made_up_runs import write_run
 from matplotlib.figure import Figure
 from PIL import Image
 
+from empirical.analysis.studies import compare
 from empirical.report.pictures import GONE, PRIVATE, pictures
-from empirical.report.tables import compare
-from empirical.runs.folder import write_arrays
 from empirical.settings import Settings
+from empirical.store.folder import write_arrays
 from empirical.tasks import load_task
 
 

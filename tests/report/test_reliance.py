@@ -6,7 +6,7 @@ import pytest
 from made_up_runs import Plan, made_up_outputs, write_run
 from scipy import stats
 
-from empirical.report.reliance import measure, reliance
+from empirical.analysis.reliance import measure, reliance
 from spood.reliance import print_reliance
 
 CLINIC = {"classes": tuple("abcde"), "envs": ("north", "south", "west"), "shift": 0.0, "margin": 3.0}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from made_up_runs import write_run, write_sweep
 
-from empirical.report.tables import compare, without_paths
+from empirical.analysis.studies import compare, without_paths
 
 
 def test_a_cell_gives_the_mean_and_sample_deviation_over_seeds(tmp_path):

@@ -10,9 +10,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 import empirical
-from empirical.report.reliance import reliance
-from empirical.training.weights import load_weights
-from theory.errors import InputError
+from empirical.analysis.reliance import reliance
+from empirical.models.weights import load_weights
+from theory.support.errors import InputError
 
 CLASSES = tuple(f"c{index}" for index in range(5))
 

@@ -7,7 +7,7 @@ import toy
 
 import empirical
 from empirical import Settings
-from empirical.runs.reproduce import AS_IN_PAPER, NOT_RUN, SUBSTITUTE, Reproduction
+from empirical.paper.reproduce import AS_IN_PAPER, NOT_RUN, SUBSTITUTE, Reproduction
 
 
 @pytest.mark.parametrize("protocol", ["controlled", "released"])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import empirical
-from empirical.report.link import link
+from empirical.analysis.link import link
 from empirical.report.page import write_report
 
 

@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 
 import empirical
 from empirical import Settings
-from empirical.runs.folder import open_runs
-from empirical.runs.job import plan
+from empirical.runs.plan import plan
+from empirical.store.run import open_runs
 from empirical.training.trainer import Trainer
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 MAX_LOGIT = """
 from empirical.detectors import Detector

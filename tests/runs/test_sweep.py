@@ -11,15 +11,15 @@ import pytest
 import toy
 
 import empirical
-from empirical.report.tables import compare
+from empirical.analysis.figures import cross_entropy
+from empirical.analysis.studies import compare
 from empirical.runs import sweep as sweeps
 from empirical.runs.execute import execute
-from empirical.runs.folder import open_runs
-from empirical.runs.job import plan
-from empirical.runs.measure import cross_entropy
+from empirical.runs.plan import plan
 from empirical.runs.slurm import submit
+from empirical.store.run import open_runs
 from empirical.training.trainer import Diverged
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 # Runs spood, and sends it a signal just before the n-th rename of a file of some name.
 INTERRUPTED = """

@@ -11,12 +11,11 @@ import pytest
 from generated_data import picture, pictures
 from PIL import Image
 
-from empirical.tasks import cache, decode_batches, list_images
-from empirical.tasks.decoding import Resized
-from empirical.tasks.originals import from_files
-from empirical.tasks.preprocessing import resizer
-from empirical.tasks.task import Preprocessing
-from theory.errors import InputError
+from empirical.data import cache, decode_batches, list_images
+from empirical.data.decoding import Resized
+from empirical.data.originals import from_files
+from empirical.data.preprocessing import Preprocessing, resizer
+from theory.support.errors import InputError
 
 
 @pytest.fixture(autouse=True)

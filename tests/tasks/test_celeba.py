@@ -4,10 +4,11 @@ import pytest
 from generated_data import colours, counts
 from PIL import Image
 
+from empirical.data.decoding import decode_batches
 from empirical.settings import Settings
-from empirical.tasks import decode_batches, load_task
+from empirical.tasks import load_task
 from empirical.tasks.celeba import PREPROCESSING
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ import pytest
 from generated_data import counts
 from PIL import Image
 
+from empirical.data.image_sets import UNKNOWN
 from empirical.settings import Settings
 from empirical.tasks import load_task, missing_data, mnist
-from empirical.tasks.task import UNKNOWN
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 RGB = np.array([(255, 0, 0), (0, 255, 0), (128, 0, 255), (255, 0, 128)])
 TOLD = {"classes": ("0", "1"), "input_size": 28, "mean": (0.5,), "std": (0.5,)}

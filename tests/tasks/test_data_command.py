@@ -6,7 +6,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from spood.data import app
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 @pytest.fixture(autouse=True)

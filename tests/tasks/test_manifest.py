@@ -5,10 +5,11 @@ import pytest
 from generated_data import counts, manifest, picture, pictures
 from PIL import Image
 
+from empirical.data.image_sets import UNKNOWN
+from empirical.data.preprocessing import Augmentation, Preprocessing
 from empirical.settings import Settings
 from empirical.tasks import load_task, missing_data
-from empirical.tasks.task import UNKNOWN, Augmentation, Preprocessing
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* split has no image")
 

@@ -4,10 +4,10 @@ from generated_data import manifest, picture, pictures
 from PIL import Image
 from scipy.io import savemat
 
+from empirical.data.image_sets import UNKNOWN
 from empirical.settings import Settings
 from empirical.tasks import load_task, missing_data
-from empirical.tasks.task import UNKNOWN
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 @pytest.fixture(autouse=True)

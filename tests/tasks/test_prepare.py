@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+from empirical.data.downloads import CELEBA, CUB, CUB_MASKS, STANDARD_OOD, WATERBIRDS
 from empirical.tasks.prepare import prepare, sources_of
-from empirical.tasks.sources import CELEBA, CUB, CUB_MASKS, STANDARD_OOD, WATERBIRDS
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 TOP = "waterbird_complete95_forest2water2"
 

@@ -3,11 +3,11 @@ import pytest
 from generated_data import picture, pictures
 from PIL import Image
 
-from empirical.tasks import cache, decode_batches, list_images
-from empirical.tasks.originals import from_files
-from empirical.tasks.reading import BrokenImage, read_image
-from empirical.tasks.task import Preprocessing
-from theory.errors import InputError
+from empirical.data import cache, decode_batches, list_images
+from empirical.data.originals import from_files
+from empirical.data.preprocessing import Preprocessing
+from empirical.data.reading import BrokenImage, read_image
+from theory.support.errors import InputError
 
 
 def saved(image, path, **options):

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from generated_data import colours, counts
 
+from empirical.data.preprocessing import Augmentation
 from empirical.settings import Settings
 from empirical.tasks import load_task, missing_data
-from empirical.tasks.task import Augmentation
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from empirical import names
-from empirical.objectives.base import Batch, Network
-from empirical.training.backbones import StandardisedHead
+from empirical.models.classifier import Network, StandardisedHead
+from empirical.objectives.base import Batch
 from empirical.training.sampling import draw_batches
-from theory.errors import InputError
+from theory.support.errors import InputError
 
 COUNTS = torch.tensor([[6, 2], [1, 3]])
 Y, ENV = torch.tensor([0, 1, 0, 1]), torch.tensor([0, 0, 1, 1])

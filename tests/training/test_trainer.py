@@ -8,16 +8,16 @@ import torchvision
 import toy
 from safetensors.torch import load_file
 
+from empirical.data.preprocessing import Augmentation, Preprocessing
+from empirical.models.small_maps import SmallMapConv, use_convolutions, use_matrix_products
 from empirical.names import OBJECTIVES
-from empirical.runs.job import plan
-from empirical.tasks.task import Augmentation, Preprocessing
+from empirical.runs.plan import plan
 from empirical.training import inputs
 from empirical.training.devices import Execution, repeatable
 from empirical.training.fast import pooling_first
 from empirical.training.inputs import Prepare, draw_boxes
-from empirical.training.live_taps import LiveConv, use_all_taps, use_live_taps
 from empirical.training.sampling import draw_batches
-from empirical.training.together import Crew
+from empirical.training.together import TrainerGroup
 from empirical.training.trainer import Diverged, Trainer
 
 
@@ -32,13 +32,13 @@ def trainer_for(manifest, device, kind=Execution, **changes):
 
 def train(*trainers, checkpoint=None):
     with repeatable(trainers[0].execution.device):
-        crew = Crew()
+        group = TrainerGroup()
         for trainer in trainers:
-            assert crew.admits(trainer)
-            crew.add(trainer, checkpoint)
-        for error in crew.train().values():
+            assert group.admits(trainer)
+            group.add(trainer, checkpoint)
+        for error in group.train().values():
             raise error
-    return [trainer.model.state_dict() for trainer in trainers]
+    return [trainer.classifier.model.state_dict() for trainer in trainers]
 
 
 def assert_same(first, second):
@@ -55,17 +55,17 @@ def test_live_taps_give_the_same_outputs_and_gradients(side):
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     model.zero_grad()
 
-    use_live_taps(model, x)
+    use_matrix_products(model, x)
     logits = model(x)
     logits.square().sum().backward()
     torch.testing.assert_close(logits, expected)
-    live = {name: module for name, module in model.named_modules() if isinstance(module, LiveConv)}
+    live = {name: module for name, module in model.named_modules() if isinstance(module, SmallMapConv)}
     assert live
     for name, module in live.items():
         stock = gradients[f"{name}.weight"].flatten(2)
         torch.testing.assert_close(module.weight.grad.transpose(1, 2), stock[..., module.live])
         assert stock.abs().sum() == pytest.approx(module.weight.grad.abs().sum().item())  # the others get none
-    use_all_taps(model)
+    use_convolutions(model)
     assert_same(model.state_dict(), before)
 
 
@@ -137,10 +137,10 @@ def test_resuming_mid_epoch_ends_exactly_as_an_unbroken_run(toy_manifest, tmp_pa
         trainer_for(toy_manifest, device, checkpoint_every=0, **changes),
     )
     with repeatable(first.execution.device):
-        crew = Crew()
-        crew.add(first, checkpoint)
+        group = TrainerGroup()
+        group.add(first, checkpoint)
         for _ in range(7):
-            crew.turn(first)
+            group.turn(first)
     second = trainer_for(toy_manifest, device, **changes)
     with torch.no_grad():
         second.model[0].weight.zero_()  # only the checkpoint can put this right

@@ -1,0 +1,1 @@
+"""Numbers from stored runs. Nothing here draws, or imports torch."""

@@ -1,0 +1,63 @@
+"""Arrays that are costly to make, kept on disk under a key of their content, and shared by threads and processes."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from theory.support.files import atomic
+
+T = TypeVar("T")
+
+FORMAT = 1  # raise it when the same key would give other content
+CHUNK = 32  # items that a thread takes at a time
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("SPOOD_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual) / "spood"
+
+
+def cached(key: str, write: Callable[[Path], None]) -> np.ndarray:
+    """The memory-mapped array for `key`. If it is not there yet, `write` saves it to the `.npy` path that it gets."""
+    path = folder() / f"v{FORMAT}" / key / "array.npy"
+    if (array := _open(path)) is not None:
+        return array
+    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    with FileLock(path.with_name("lock")):
+        if (array := _open(path)) is not None:
+            return array
+        for leftover in path.parent.glob(".partial-*"):  # of a process that was killed
+            leftover.unlink()
+        with atomic(path) as partial:
+            write(partial)
+        return np.load(path, mmap_mode="r")
+
+
+def _open(path: Path) -> np.ndarray | None:
+    try:
+        status = path.stat()
+        return _map(path, status.st_mtime_ns, status.st_size)
+    except (FileNotFoundError, ValueError, EOFError):  # a damaged entry is made again
+        return None
+
+
+@lru_cache(maxsize=64)
+def _map(path: Path, *_version: int) -> np.ndarray:
+    return np.load(path, mmap_mode="r")
+
+
+def in_parallel(work: Callable[[range], T], n: int) -> Iterator[T]:
+    """Apply `work` to consecutive chunks of `range(n)`. Threads will do: Pillow and hashlib release the GIL."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with ThreadPoolExecutor(min(cores, 16)) as threads:
+        yield from threads.map(work, (range(start, min(start + CHUNK, n)) for start in range(0, n, CHUNK)))

@@ -1,0 +1,31 @@
+"""A user's own network, as `module:function` or `file.py:function`."""
+
+import inspect
+from typing import TYPE_CHECKING
+
+from empirical.importing import load
+from empirical.models.loader import Loader
+from empirical.specs import Spec
+from theory.support.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class FromCode(Loader):
+    def claims(self) -> bool:
+        return ":" in self.arch
+
+    def network(self, n_classes: int, device: "torch.device") -> "torch.nn.Module":
+        """The function is given `num_classes` if it has such a parameter."""
+        import torch
+
+        function = load(self.arch)
+        takes_classes = "num_classes" in inspect.signature(function).parameters
+        model = function(num_classes=n_classes) if takes_classes else function()
+        if not isinstance(model, torch.nn.Module):
+            raise InputError(f"{self.arch} must return a torch.nn.Module, not {type(model).__name__}.")
+        return model.to(device)
+
+    def absolute(self) -> str:
+        return Spec.parse(self.arch).absolute()

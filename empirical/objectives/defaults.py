@@ -1,0 +1,20 @@
+"""The objectives that do not train well on the protocol's settings. These are needed before torch is loaded."""
+
+from collections.abc import Callable
+from typing import Any
+
+from empirical.settings import Settings
+
+
+def _irm(usual: Settings) -> dict[str, Any]:
+    """IRM divides its risk by 100, so SGD needs a high rate; but a small batch's noisy penalty diverges at that."""
+    assert usual.batch_size
+    return {} if usual.optimizer == "adam" else {"lr": 0.01 * min(1, usual.batch_size / 128)}
+
+
+def _ascood(usual: Settings) -> dict[str, Any]:
+    return {"optimizer": "nesterov", "lr": 0.01, "weight_decay": 5e-4, "batch_size": 128}
+
+
+# From the settings that any other objective would get, to the defaults that this one has in their place.
+OWN_DEFAULTS: dict[str, Callable[[Settings], dict[str, Any]]] = {"irm": _irm, "ascood": _ascood}

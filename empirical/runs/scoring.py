@@ -1,0 +1,75 @@
+"""The stage that fits a job's detectors, and stores the outputs and scores that its folder lacks."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from empirical.data.image_sets import ImageSet
+from empirical.detectors import Scored, build, fit, score
+from empirical.models.classifier import Classifier
+from empirical.objectives.base import Batch
+from empirical.progress import advancing, progress
+from empirical.runs.job import Job
+from empirical.runs.networks import make_subject
+from empirical.runs.relabel import reuse_under_new_labels
+from empirical.store.folder import read_arrays, write_arrays
+from empirical.store.schema import SetOutputs
+from empirical.training.inputs import Batches
+from theory.support.errors import InputError
+
+FEATURES_KEPT = 300  # of each set, for the report's embeddings
+
+
+def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], device: torch.device) -> None:
+    task, folder = job.task, job.folder
+    reuse_under_new_labels(job)
+    subject = make_subject(classifier, job.settings, task.preprocessing, job.audit, folder)
+    needed = dict.fromkeys(name for _, missing in job.work_left(ruled_out) for name in missing)
+    detectors = {name: build(job.detectors[name].spec) for name in needed}
+    files = {name: folder.fitted_file(job.detectors[name].key) for name in detectors}
+
+    def batches(images: ImageSet | None, title: str) -> Iterable[Batch] | None:
+        return _WithProgress(Batches(images, task.preprocessing, device), title) if images else None
+
+    unfitted = {name: detector for name, detector in detectors.items() if not files[name].exists()}
+    val = fit(unfitted, subject, batches(task.train, "Fitting detectors"), batches(task.val, "Calibrating detectors"))
+    for name, detector in detectors.items():
+        if name in unfitted:
+            with suppress(InputError):  # it can still score; `detect` says that it was not stored
+                write_arrays(files[name], detector.state())
+        else:
+            detector.load_state(read_arrays(files[name]), device)
+    if val and task.val:
+        _store(job, task.val, val)
+
+    work = job.work_left(ruled_out)
+    with progress("Scoring", sum(len(images) for images, _ in work)) as advance:
+        for images, missing in work:
+            inputs = advancing((batch.x for batch in Batches(images, task.preprocessing, device)), advance)
+            _store(job, images, score({name: detectors[name] for name in missing}, subject, inputs))
+
+
+def _store(job: Job, images: ImageSet, scored: Scored) -> None:
+    if not job.folder.outputs_file(images.fingerprint).exists():
+        sampled = np.sort(np.random.default_rng(0).permutation(len(images))[:FEATURES_KEPT])
+        outputs = SetOutputs(logits=scored.logits, sampled=sampled, features=scored.features[sampled], **images.labels)
+        job.folder.write_outputs(images.fingerprint, outputs, images.images.fingerprint)
+    for name, scores in scored.scores.items():
+        job.folder.write_scores(job.detectors[name].key, images.fingerprint, scores)
+
+
+@dataclass(frozen=True)
+class _WithProgress:
+    """Batches that show their progress on every pass."""
+
+    batches: Batches
+    title: str
+
+    def __iter__(self) -> Iterator[Batch]:
+        with progress(self.title, len(self.batches)) as advance:
+            for batch in self.batches:
+                yield batch
+                advance(1)

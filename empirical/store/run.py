@@ -1,0 +1,168 @@
+"""A finished run, read without torch or the data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from empirical.data.preprocessing import Preprocessing
+from empirical.settings import Settings
+from empirical.store.folder import Folder
+from empirical.store.schema import DataFacts, Evaluation, FittedDetector, NetworkFacts, Record, Result, SetOutputs
+from theory.support.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class StoredSet:
+    """One of a run's image sets. Its arrays are read from the folder each time that they are asked for."""
+
+    folder: Folder
+    detectors: dict[str, FittedDetector]
+    fingerprint: str
+
+    @property
+    def outputs(self) -> SetOutputs:
+        return self.folder.outputs(self.fingerprint)
+
+    def scores(self, detector: str) -> np.ndarray:
+        return self.folder.read_scores(self.detectors[detector].key, self.fingerprint)
+
+    def has_scores(self, detector: str) -> bool:
+        return self.folder.scores_file(self.detectors[detector].key, self.fingerprint).exists()
+
+
+@dataclass(frozen=True)
+class StoredOOD(StoredSet):
+    type: str  # "spurious" or "nonspurious"
+    spec: str  # the name or folder that asks for this set again
+    native_size: list[int]
+    control: StoredSet  # ID test images put through this set's sizes and resizing
+
+
+@dataclass(frozen=True)
+class Run(Folder):
+    """A run as evaluated on one half. `record` and `evaluation` are its JSON files; the rest is a typed view."""
+
+    record: Record
+    evaluation: Evaluation
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Those of the first request, resolved; but the images are those of this evaluation, where last found."""
+        latest = self.evaluation["settings"] | {"half": self.evaluation["half"]}
+        for kind in ("spurious", "nonspurious"):
+            latest[f"{kind}_ood"] = [ood.spec for ood in self.ood.values() if ood.type == kind]
+        return Settings.from_dict(self.record["settings"] | latest)
+
+    @property
+    def audit(self) -> bool:
+        """Was the network trained elsewhere?"""
+        return self.record["audit"]
+
+    @cached_property
+    def data(self) -> DataFacts:
+        return DataFacts(**self.record["data"])
+
+    @cached_property
+    def network(self) -> NetworkFacts:
+        return NetworkFacts(**self.record["network"])
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing.from_json(self.record["preprocessing"])
+
+    @cached_property
+    def detectors(self) -> dict[str, FittedDetector]:
+        return {name: FittedDetector(**entry) for name, entry in self.evaluation["detectors"].items()}
+
+    @property
+    def val(self) -> StoredSet | None:
+        return self._set(self.evaluation["val"]) if self.evaluation["val"] else None
+
+    @property
+    def test(self) -> StoredSet:
+        return self._set(self.evaluation["test"])
+
+    @cached_property
+    def swaps(self) -> dict[str, StoredSet]:
+        """Under "id" and "spurious", the same originals in every environment, where the task can show them so."""
+        return {kind: self._set(fingerprint) for kind, fingerprint in self.evaluation["swaps"].items()}
+
+    @cached_property
+    def ood(self) -> dict[str, StoredOOD]:
+        def stored(set: str, control: str, **facts: Any) -> StoredOOD:
+            return StoredOOD(Folder(self.path), self.detectors, set, control=self._set(control), **facts)
+
+        return {name: stored(**entry) for name, entry in self.evaluation["ood"].items()}
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return [Result(**entry) for entry in self.evaluation["results"]]
+
+    @property
+    def accuracy(self) -> float:
+        return self.evaluation["accuracy"]
+
+    @property
+    def worst_group_accuracy(self) -> float:
+        return self.evaluation["worst_group_accuracy"]
+
+    @property
+    def follow_rate(self) -> float | None:
+        return self.evaluation["follow_rate"]
+
+    @property
+    def ruled_out(self) -> dict[str, str]:
+        """Why each detector of the last request that could not be fitted could not be."""
+        return self.evaluation["ruled_out"]
+
+    def scores(self, detector: str, image_set: str) -> np.ndarray:
+        return self._set(image_set).scores(detector)
+
+    def summary(self) -> dict[str, Any]:
+        """The row that `--json` prints."""
+        return {
+            "path": str(self.path),
+            "dataset": self.data.name,
+            "variant": self.data.variant,
+            "r": self.data.r,
+            "realised_r": self.data.realised_r,
+            "objective": None if self.audit else self.settings.objective,
+            "seed": self.settings.seed,
+            "protocol": self.settings.protocol,
+            "half": self.settings.half,
+            "accuracy": self.accuracy,
+            "worst_group_accuracy": self.worst_group_accuracy,
+            "follow_rate": self.follow_rate,
+            "ruled_out": self.ruled_out,
+            "results": self.evaluation["results"],
+        }
+
+    def _set(self, fingerprint: str) -> StoredSet:
+        return StoredSet(Folder(self.path), self.detectors, fingerprint)
+
+
+def open_runs(*paths: str | Path) -> list[Run]:
+    """Every finished run in or below the given folders, once for each half that it was evaluated on."""
+    for path in paths:
+        if not Path(path).is_dir():
+            raise InputError(f"{path} is not a folder. Give a run folder, or a folder that holds some.")
+    records = {file.resolve(): file for path in paths for file in sorted(Path(path).rglob("run.json"))}
+    runs = []
+    for folder in (Folder(file.parent) for file in records.values()):
+        if any(folder.path.glob("evaluation-*.json")):
+            record = folder.read_record()  # first, since it tells the format
+            runs += [Run(folder.path, record, evaluation) for evaluation in folder.read_evaluations().values()]
+    if not runs:
+        raise InputError(f"No finished run in {listing(paths)}. Make one with `spood empirical run`.")
+    return runs
+
+
+def open_run(path: str | Path) -> Run:
+    """The one run in or below a folder, on the half that has the most detectors."""
+    runs = open_runs(path)
+    if len(folders := {run.path for run in runs}) > 1:
+        raise InputError(f"{path} holds {len(folders)} runs. Name one: {listing(sorted(folders), 3)}.")
+    return max(runs, key=lambda run: len(run.detectors))
