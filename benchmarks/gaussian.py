@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from theory.classifiers import Classifier, invariant_classifiers
+from theory.classifiers import LinearClassifier, invariant_classifiers
 from theory.logits import detection, zero_one_risks
 from theory.metrics import ood_metrics
 from theory.model import OOD_KINDS, GaussianModel, default_model
@@ -22,7 +22,7 @@ def sweep_point(device: str) -> Iterator[Row]:
     """Both sides give the 0-1 risk, and MSP's FPR95 and AUROC on all four kinds of OOD input."""
     base = default_model()
 
-    def at_beta_2() -> tuple[GaussianModel, Classifier]:
+    def at_beta_2() -> tuple[GaussianModel, LinearClassifier]:
         model, shortcut = along_shortcut(base, 2)
         return model, invariant_classifiers(model, shortcut)["shortcut"]
 
@@ -32,7 +32,7 @@ def sweep_point(device: str) -> Iterator[Row]:
 
     def sampled() -> object:
         model, classifier = at_beta_2()
-        margins = measure(model, SAMPLES, "id", 0, lambda inputs: inputs.y * classifier.logit(inputs))
+        margins = measure(model, SAMPLES, "id", 0, classifier.margin)
         outside = (measure(model, SAMPLES // 4, kind, 1, classifier.logit) for kind in OOD_KINDS)
         return np.mean(margins < 0), [ood_metrics(np.abs(margins), np.abs(logits)) for logits in outside]
 

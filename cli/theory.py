@@ -129,7 +129,7 @@ def _floats(text: str) -> list[float]:
         raise InputError(f"--betas must be numbers separated by commas, such as 0,0.5,1, not {text!r}.") from None
 
 
-def _g(value: float | None, digits: int = 4) -> str:
+def _number(value: float | None, digits: int = 4) -> str:
     return "-" if value is None else f"{value:.{digits}g}"
 
 
@@ -140,13 +140,13 @@ def _print_solution(model: "GaussianModel", solution: dict[str, Any]) -> None:
     if solution["beta"] is None:
         print("There is no short-cut: no direction has the same weight in every environment.\n")
     else:
-        p, b = (listing(map(_g, solution[key]), 8) for key in "pb")
+        p, b = (listing(map(_number, solution[key]), 8) for key in "pb")
         print(f"beta = {solution['beta']:.6g}, p = ({p}), b = beta sigma_e = ({b})\n")
     rows = [
         [
             name,
             percent(own["zero_one_risk"], 2),
-            _g(own["logistic_risk"]),
+            _number(own["logistic_risk"]),
             *(f"{percent(own['fpr95'][k])} / {percent(own['auroc'][k])}" if own["fpr95"] else "-" for k in OOD_KINDS),
         ]
         for name, own in solution["classifiers"].items()
@@ -166,7 +166,7 @@ def _print_solution(model: "GaussianModel", solution: dict[str, Any]) -> None:
     print_table(
         "Theorem 1: an OOD input gets any output c from the short-cut classifier",
         ["c", *(f"{row['c']:g}" for row in solution["theorem1"])],
-        [["p . z_e", *(_g(row["projection"]) for row in solution["theorem1"])]],
+        [["p . z_e", *(_number(row["projection"]) for row in solution["theorem1"])]],
     )
 
 
@@ -176,7 +176,9 @@ def _print_checks(subject: str, checks: "Sequence[Check]") -> None:
         ("Where the printed statement is false, or a condition needless", True),
     ):
         shown = [check for check in checks if (check.contradicts is not None) == counterexamples]
-        rows = [(c.statement, c.claim, c.against, _g(c.error, 2), _g(c.tolerance, 2), c.verdict) for c in shown]
+        rows = [
+            (c.statement, c.claim, c.against, _number(c.error, 2), _number(c.tolerance, 2), c.verdict) for c in shown
+        ]
         print_table(title, ["statement", "claim", "against", "error", "tolerance", "verdict"], rows, labels=3)
     print("t = p . z_e and a = |mu_inv| / sigma_inv. Errors against sampling and regression are in standard errors.")
     print("Regressions run on the model with its means rescaled, so that the classes overlap.")
@@ -190,7 +192,7 @@ def _print_sweep(model: "GaussianModel", points: "Sequence[Point]") -> None:
         f"The short-cut classifier (a = {model.a:.4g}, eta = {model.eta:.4g})",
         ["", *heads],
         [
-            ["b = beta sigma_e", *(_g(point.b) for point in stages)],
+            ["b = beta sigma_e", *(_number(point.b) for point in stages)],
             ["0-1 risk %", *(percent(point.zero_one_risk, 2) for point in stages)],
             ["logistic risk", *(f"{point.logistic_risk:.4f}" for point in stages)],
         ],
@@ -198,7 +200,7 @@ def _print_sweep(model: "GaussianModel", points: "Sequence[Point]") -> None:
     for metric in ("fpr95", "auroc"):
         rows: dict[tuple[str, str], list[str]] = {}
         for point in own:
-            cell = "~" * (metric in point.sampled) + percent(getattr(point, metric))
-            rows.setdefault((point.score, point.ood_set), []).append(cell)
+            mark = "~" if metric in point.sampled else ""
+            rows.setdefault((point.score, point.ood_set), []).append(mark + percent(getattr(point, metric)))
         print_table(f"{metric.upper()} (%)", ["score", "OOD", *heads], [[*k, *v] for k, v in rows.items()], labels=2)
     print("Energy ranks inputs as msp does. Values are exact, but for Monte Carlo estimates (~).")

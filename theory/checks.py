@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .classifiers import Classifier
+from .classifiers import LinearClassifier
 from .logits import logistic_risks, zero_one_risks
 from .metrics import Floats
 from .model import GaussianModel
-from .second_routes import sampled_margins, standard_errors
+from .sampling import measure
+from .second_routes import SAMPLES, standard_errors
 from .shortcut import Shortcut
 
 ROUNDING = 1e-9
@@ -37,7 +38,9 @@ class Check:
     def verdict(self) -> str:
         if self.error is None:
             return "not applicable"
-        return ("counterexample" if self.contradicts else "holds") if self.passed else "FAILS"
+        if not self.passed:
+            return "FAILS"
+        return "counterexample" if self.contradicts else "holds"
 
     def to_json(self) -> dict[str, Any]:
         error = self.error if self.error is not None and np.isfinite(self.error) else None
@@ -45,10 +48,10 @@ class Check:
         return {name: getattr(self, name) for name in names} | {"error": error, "tolerance": float(self.tolerance)}
 
 
-def sampled_risks(name: str, model: GaussianModel, classifiers: list[Classifier], seed: int) -> Check:
+def sampled_risks(name: str, model: GaussianModel, classifiers: list[LinearClassifier], seed: int) -> Check:
     gaps: list[float] = []
     for classifier in classifiers:
-        margins = sampled_margins(model, classifier.w_inv, classifier.w_env, classifier.bias, seed)
+        margins = measure(model, SAMPLES, "id", seed, classifier.margin)
         losses = (margins <= 0).astype(float), np.logaddexp(0, -margins)
         gaps += map(standard_errors, losses, both_risks(model, classifier) @ model.env_weights)
     return Check(name, "the exact 0-1 and logistic risks are right", "sampling", worst(gaps), STANDARD_ERRORS)
@@ -60,7 +63,7 @@ def with_projection(model: GaussianModel, shortcut: Shortcut) -> tuple[Floats, F
     return np.eye(s + 1, s), np.outer(np.eye(s + 1)[-1], shortcut.p)
 
 
-def both_risks(model: GaussianModel, classifier: Classifier) -> Floats:
+def both_risks(model: GaussianModel, classifier: LinearClassifier) -> Floats:
     return np.array([zero_one_risks(model, classifier), logistic_risks(model, classifier)])
 
 

@@ -13,7 +13,7 @@ from .support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Classifier:
+class LinearClassifier:
     """P(y = 1) = sigmoid(w_inv . z_inv + w_env . z_e + bias)."""
 
     w_inv: Floats  # (s,)
@@ -23,6 +23,9 @@ class Classifier:
     def logit(self, inputs: Sample) -> Floats:
         w_env = self.w_env if self.w_env.ndim == 1 else self.w_env[inputs.env]
         return inputs.z_inv @ self.w_inv + np.einsum("...d,...d->...", inputs.z_env, w_env) + self.bias
+
+    def margin(self, inputs: Sample) -> Floats:
+        return inputs.y * self.logit(inputs)
 
 
 def bayes_weights(model: GaussianModel, env: int, m_inv: ArrayLike, m_env: ArrayLike) -> Floats:
@@ -45,25 +48,25 @@ def bayes_weights(model: GaussianModel, env: int, m_inv: ArrayLike, m_env: Array
     return np.linalg.lstsq(root.T / spread, 2 * standard_mean)[0] / spread
 
 
-def invariant_classifiers(model: GaussianModel, shortcut: Shortcut | None) -> dict[str, Classifier]:
+def invariant_classifiers(model: GaussianModel, shortcut: Shortcut | None) -> dict[str, LinearClassifier]:
     """Those that are Bayes-optimal for their features in every environment.
 
     `invariant` sees z_inv (Proposition 1), `shortcut` also p . z_e (Lemma 2), and `env_only` only that (Lemma 3).
     """
     w_inv = _invariant_weights(model)
-    found = {"invariant": Classifier(w_inv, np.zeros(model.mu_env.shape[1]), model.k)}
+    found = {"invariant": LinearClassifier(w_inv, np.zeros(model.mu_env.shape[1]), model.k)}
     if shortcut is not None:
         w_env = 2 * shortcut.beta * shortcut.p
-        found["shortcut"] = Classifier(w_inv, w_env, model.k)
-        found["env_only"] = Classifier(np.zeros_like(w_inv), w_env, model.k)
+        found["shortcut"] = LinearClassifier(w_inv, w_env, model.k)
+        found["env_only"] = LinearClassifier(np.zeros_like(w_inv), w_env, model.k)
     return found
 
 
-def bayes_classifiers(model: GaussianModel) -> dict[str, Classifier]:
+def bayes_classifiers(model: GaussianModel) -> dict[str, LinearClassifier]:
     """`bayes_j` is optimal in environment j and used in all; `bayes_oracle` is told which one to use."""
     w_inv, w_env = _invariant_weights(model), 2 * model.mu_env / model.sigma_env[:, None] ** 2
-    fixed = {f"bayes_{j}": Classifier(w_inv, row, model.k) for j, row in enumerate(w_env)}
-    return {**fixed, "bayes_oracle": Classifier(w_inv, w_env, model.k)}
+    fixed = {f"bayes_{j}": LinearClassifier(w_inv, row, model.k) for j, row in enumerate(w_env)}
+    return {**fixed, "bayes_oracle": LinearClassifier(w_inv, w_env, model.k)}
 
 
 def _invariant_weights(model: GaussianModel) -> Floats:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, owens_t
 
-from .classifiers import Classifier
+from .classifiers import LinearClassifier
 from .metrics import TPR, Floats
 from .model import OOD_KINDS, GaussianModel
 from .quadrature import NORMAL_CUTS, integrate, normal_density, probability, root
@@ -41,7 +41,7 @@ class Detection:
     auroc: dict[str, float]
 
 
-def zero_one_risks(model: GaussianModel, classifier: Classifier) -> Floats:
+def zero_one_risks(model: GaussianModel, classifier: LinearClassifier) -> Floats:
     """The error rate in each environment."""
     mean, sd = _logit(model, classifier, "id")
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -49,7 +49,7 @@ def zero_one_risks(model: GaussianModel, classifier: Classifier) -> Floats:
     return wrong @ model.priors
 
 
-def logistic_risks(model: GaussianModel, classifier: Classifier) -> Floats:
+def logistic_risks(model: GaussianModel, classifier: LinearClassifier) -> Floats:
     """The expected cross-entropy in each environment, in nats."""
     mean, sd = _logit(model, classifier, "id")
     margin, spread = (LABELS * mean).ravel(), np.maximum(sd, 1e-100).ravel()
@@ -59,7 +59,7 @@ def logistic_risks(model: GaussianModel, classifier: Classifier) -> Floats:
     return losses.reshape(mean.shape) @ model.priors
 
 
-def detection(model: GaussianModel, classifier: Classifier) -> Detection | None:
+def detection(model: GaussianModel, classifier: LinearClassifier) -> Detection | None:
     """MSP's and energy's rates, or None if the logit is constant to within rounding."""
     inside = magnitude(model, classifier, "id")
     if (inside.sd <= 1e-9 * inside.mean).any() or inside.sd.min() < 1e-100:
@@ -73,15 +73,16 @@ def detection(model: GaussianModel, classifier: Classifier) -> Detection | None:
     )
 
 
-def magnitude(model: GaussianModel, classifier: Classifier, kind: str) -> Magnitude:
+def magnitude(model: GaussianModel, classifier: LinearClassifier, kind: str) -> Magnitude:
     """|logit| on ID inputs or on one kind of OOD input. Equal components are merged."""
     mean, sd = _logit(model, classifier, kind)
     weight = np.outer(model.env_weights, model.priors)
-    distinct, which = np.unique((np.abs(mean) + 1j * sd)[weight > 0], return_inverse=True)
+    pairs = (np.abs(mean) + 1j * sd)[weight > 0]  # as complex numbers, which `unique` sorts far faster than rows
+    distinct, which = np.unique(pairs, return_inverse=True)
     return Magnitude(np.bincount(which, weight[weight > 0]).astype(np.float64), distinct.real, distinct.imag)
 
 
-def _logit(model: GaussianModel, classifier: Classifier, kind: str) -> tuple[Floats, Floats]:
+def _logit(model: GaussianModel, classifier: LinearClassifier, kind: str) -> tuple[Floats, Floats]:
     """The logit's mean and standard deviation given the environment and the (hidden) label, as (envs, 2)."""
     w_inv, w_env = classifier.w_inv, classifier.w_env
     inv_norm, env_norm = float(np.linalg.norm(w_inv)), np.linalg.norm(w_env, axis=-1)
@@ -91,7 +92,7 @@ def _logit(model: GaussianModel, classifier: Classifier, kind: str) -> tuple[Flo
         inv_shift, inv_sd = 0.0, model.sigma_out * inv_norm
     else:
         across = float(np.linalg.norm(model.across(w_inv)))
-        inv_shift, inv_sd = 0.0, model.sigma_out * across * (across > 1e-12 * inv_norm)
+        inv_shift, inv_sd = 0.0, model.sigma_out * across if across > 1e-12 * inv_norm else 0.0  # less is rounding
     if kind.startswith("nonspurious"):
         env_shift, env_sd = np.zeros(model.n_envs), np.full(model.n_envs, model.sigma_out) * env_norm
     else:

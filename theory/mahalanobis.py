@@ -18,7 +18,7 @@ from .shortcut import Shortcut
 
 
 @dataclass(frozen=True, eq=False)
-class Mahalanobis:
+class ExactMahalanobis:
     model: GaussianModel
     shortcut: Shortcut
 
@@ -43,7 +43,8 @@ class Mahalanobis:
         """The share of one kind of input whose squared distance is at most `threshold`."""
         model, (tau, b) = self.model, self._whitening()
         kappa = 1.0 if kind == "id" else model.sigma_out / model.sigma_inv
-        m1, s1 = model.a if kind == "id" else 0.0, 0.0 if kind.endswith("perp") else kappa
+        m1 = model.a if kind == "id" else 0.0
+        s1 = 0.0 if kind.endswith("perp") else kappa
         if kind.startswith("nonspurious"):
             parts = [(1.0, 0.0, model.sigma_out / tau)]
         else:
@@ -87,11 +88,11 @@ class _Plane:
             return np.exp(log_density) * self._in_discs(radius.ravel()).reshape(chi.shape)
 
         bulk = np.sqrt(freedom) + 0.9 * NORMAL_CUTS
-        bends = np.sqrt(np.maximum(threshold - self._telling_radii() ** 2, 0)) / kappa
+        bends = np.sqrt(np.maximum(threshold - self._critical_radii() ** 2, 0)) / kappa
         low, high = max(bulk[0], 0), min(bulk[-1], np.sqrt(threshold) / kappa)
         return float(integrate(integrand, low, high, np.r_[bulk, bends][None])[0])
 
-    def _telling_radii(self) -> Floats:
+    def _critical_radii(self) -> Floats:
         """Radii at which the discs touch each other or sweep over the distribution."""
         radii = [np.hypot([self.a], self.b)]
         for sign in (1, -1):

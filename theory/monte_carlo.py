@@ -7,7 +7,7 @@ import numpy as np
 
 from .classifiers import invariant_classifiers
 from .logits import detection
-from .mahalanobis import Mahalanobis
+from .mahalanobis import ExactMahalanobis
 from .metrics import Floats, ood_metrics
 from .model import OOD_KINDS, GaussianModel, generator
 from .neyman_pearson import NeymanPearson
@@ -18,15 +18,18 @@ from .support.errors import InputError
 LEAST_SAMPLES, MOST_SAMPLES = 100, 10**7
 
 
-class Estimate(NamedTuple):
+class RatePair(NamedTuple):
     fpr95: float | None = None
     auroc: float | None = None
+
+    def known(self) -> list[str]:
+        return [name for name, value in self._asdict().items() if value is not None]
 
 
 @dataclass(frozen=True)
 class Simulation:
     zero_one_risk: dict[str, float]  # by classifier
-    rates: dict[tuple[str, str, str], Estimate]  # by classifier, score and kind of OOD input
+    rates: dict[tuple[str, str, str], RatePair]  # by classifier, score and kind of OOD input
 
 
 def simulate(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int = 0) -> Simulation:
@@ -35,7 +38,7 @@ def simulate(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int =
         raise InputError(f"Use from {LEAST_SAMPLES} to {MOST_SAMPLES:,} samples, or 0 for none, not {samples:,}.")
     rng, classifiers = generator(seed), invariant_classifiers(model, shortcut)
     detectors = {
-        "mahalanobis": Mahalanobis(model, shortcut).score,
+        "mahalanobis": ExactMahalanobis(model, shortcut).score,
         "neyman_pearson": NeymanPearson(model, shortcut).score,
     }
 
@@ -51,12 +54,12 @@ def simulate(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int =
     for kind in OOD_KINDS:
         outside = draw(kind)
         for name in varying:
-            rates[name, "msp", kind] = _estimate(np.abs(inside[name]), np.abs(outside[name]))
+            rates[name, "msp", kind] = _rates(np.abs(inside[name]), np.abs(outside[name]))
         for name in detectors if kind == "spurious_iso" else ["mahalanobis"]:
-            rates["shortcut", name, kind] = _estimate(inside[name], outside[name])
+            rates["shortcut", name, kind] = _rates(inside[name], outside[name])
     return Simulation({name: float(np.mean((inside[name] > 0) != (inside["y"] > 0))) for name in classifiers}, rates)
 
 
-def _estimate(inside: Floats, outside: Floats) -> Estimate:
+def _rates(inside: Floats, outside: Floats) -> RatePair:
     result = ood_metrics(inside, outside)
-    return Estimate(result.fpr95, result.auroc)
+    return RatePair(result.fpr95, result.auroc)

@@ -16,7 +16,7 @@ from .quadrature import NORMAL_CUTS, integrate, normal_density, probability, roo
 from .sampling import Sample
 from .shortcut import Shortcut
 
-_STEPS = np.r_[0, 3.0 ** np.arange(-10, 4)]
+_STEPS = np.r_[0, 3.0 ** np.arange(-10, 4)]  # distances from a kink at which an integral is split
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,11 @@ class NeymanPearson:
             h = mean + sd * z
             size, pull = np.abs(h), np.copysign(a * shift, h) * y
             excess = level + _log_cosh(h)
-            beyond = level + _bend(size) + _arccosh_bend(np.maximum(excess, 0))  # the boundary, less |h|
+            beyond = level + _log_cosh_remainder(size) + _arccosh_remainder(np.maximum(excess, 0))  # boundary - |h|
             between = ndtr((beyond - pull) / a) - ndtr((-beyond - 2 * size - pull) / a)
             return np.where(excess > 0, between, 0) * normal_density(z)
 
-        edge = -level + _arccosh_bend(np.array(-level)) if level < 0 else 0.0  # all is accepted while |h| < edge
+        edge = -level + _arccosh_remainder(np.array(-level)) if level < 0 else 0.0  # all is accepted while |h| < edge
         bends = (np.r_[edge + _STEPS, -edge - _STEPS] - mean[:, None]) / sd[:, None]
         cuts = np.hstack([bends, np.tile(NORMAL_CUTS, (mean.size, 1))])
         shares = integrate(rejected, NORMAL_CUTS[0], NORMAL_CUTS[-1], cuts, mean, sd, y)
@@ -68,14 +68,14 @@ def auroc_ceiling(model: GaussianModel) -> float:
 
 
 def _log_cosh(x: Floats) -> Floats:
-    return np.abs(x) + _bend(np.abs(x))
+    return np.abs(x) + _log_cosh_remainder(np.abs(x))
 
 
-def _bend(x: Floats) -> Floats:
+def _log_cosh_remainder(x: Floats) -> Floats:
     """log cosh(x) - x, for x >= 0."""
     return np.log1p(np.expm1(-2 * x) / 2)
 
 
-def _arccosh_bend(x: Floats) -> Floats:
+def _arccosh_remainder(x: Floats) -> Floats:
     """arccosh(exp(x)) - x, for x >= 0."""
     return np.log1p(np.sqrt(-np.expm1(-2 * x)))

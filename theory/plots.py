@@ -49,7 +49,7 @@ def plot_sweep(path: Path, model: GaussianModel, points: Sequence[Point]) -> Non
     with figure(path, 12, 4) as drawing:
         for axes, ((title, quantity, label), curves) in zip(drawing.subplots(1, 3), _PANELS.items(), strict=True):
             for curve in curves:
-                _draw_curve(axes, exact, quantity, *curve)
+                _draw_curve(axes, exact, quantity, curve)
             axes.set_xscale("asinh", linear_width=knee)
             axes.xaxis.set_major_formatter("{x:.3g}")
             axes.xaxis.set_minor_locator(NullLocator())
@@ -61,17 +61,8 @@ def plot_sweep(path: Path, model: GaussianModel, points: Sequence[Point]) -> Non
         drawing.supxlabel(f"Lines are exact{dots}. a = {model.a:.3g}, η = {model.eta:.3g}.", fontsize=9, color=GREY)
 
 
-def _draw_curve(
-    axes: Axes,
-    points: Sequence[Point],
-    quantity: str,
-    classifier: str,
-    score: str,
-    kind: str,
-    label: str,
-    colour: str,
-    line: str,
-) -> None:
+def _draw_curve(axes: Axes, points: Sequence[Point], quantity: str, curve: tuple[str, ...]) -> None:
+    classifier, score, kind, label, colour, line = curve
     own = [point for point in points if (point.classifier, point.score, point.ood_set) == (classifier, score, kind)]
     exact = [(point.beta, getattr(point, quantity)) for point in own if quantity not in point.sampled]
     drawn = [(point.beta, getattr(point, f"{quantity}_mc")) for point in own]
@@ -116,7 +107,8 @@ def plot_failure(path: Path, model: GaussianModel, seed: int = 0) -> None:
             axes.scatter(t_out, 0 * t_out, 80, VERMILION, marker="^", edgecolors="white", zorder=3)
             for index, at in enumerate(t_out):
                 output = expit(classifier.w_env[0] * at + classifier.bias)
-                offset, side = (-4 if index % 2 else 4, 8 if at > 0 else -16), "left" if index % 2 else "right"
+                side, across = ("left", -4) if index % 2 else ("right", 4)
+                offset = (across, 8 if at > 0 else -16)
                 axes.annotate(f"{output:.3g}", (at, 0), offset, textcoords="offset points", ha=side, weight="bold")
             axes.set(title=title, xlabel="environmental feature t = p · z_e")
             axes.grid(False)

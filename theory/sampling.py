@@ -38,7 +38,7 @@ def sample(model: GaussianModel, n: int, kind: str = "id", seed: int | np.random
     else:
         z_inv = model.sigma_out * (model.across(z_inv) if kind.endswith("perp") else z_inv)
     if kind.startswith("nonspurious"):
-        return Sample(0 * y, env, z_inv, model.sigma_out * z_env)
+        return Sample(np.zeros_like(y), env, z_inv, model.sigma_out * z_env)
     return Sample(y, env, z_inv, y[:, None] * model.mu_env[env] + model.sigma_env[env, None] * z_env)
 
 

@@ -33,17 +33,11 @@ def regression_gap(model: GaussianModel, m_inv: Floats, m_env: Floats, weights: 
     table = measure(model, SAMPLES, "id", seed, labelled)
     unit = table[:, 1:].std(axis=0)
     design = np.c_[table[:, 1:] / unit, np.ones(SAMPLES)]
-    fit = LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-10).fit(
-        design, table[:, 0]
-    )
+    fit = LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    fit.fit(design, table[:, 0])
     chance = expit(design @ fit.coef_[0])
     errors = np.sqrt(np.diag(np.linalg.inv((design.T * chance * (1 - chance)) @ design)))
     return float(np.max(np.abs(fit.coef_[0] - np.r_[weights * unit, model.k]) / errors))
-
-
-def sampled_margins(model: GaussianModel, w_inv: Floats, w_env: Floats, bias: float, seed: int) -> Floats:
-    """y times the logit, for sampled ID inputs."""
-    return measure(model, SAMPLES, "id", seed, lambda x: x.y * (x.z_inv @ w_inv + x.z_env @ w_env + bias))
 
 
 def standard_errors(losses: Floats, expected: float) -> float:

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from .classifiers import Classifier, bayes_classifiers, invariant_classifiers
+from .classifiers import LinearClassifier, bayes_classifiers, invariant_classifiers
 from .logits import detection, logistic_risks, zero_one_risks
-from .mahalanobis import Mahalanobis
+from .mahalanobis import ExactMahalanobis
 from .model import GaussianModel
 from .neyman_pearson import NeymanPearson, auroc_ceiling, fpr95_floor
 from .shortcut import NoShortcutError, Shortcut, confident_projection, find_shortcut
@@ -26,14 +26,14 @@ def solve(model: GaussianModel) -> dict[str, Any]:
     return {
         "a": model.a,
         "k": model.k,
-        **({"p": None, "beta": None} if shortcut is None else _consequences(model, shortcut)),
+        **({"p": None, "beta": None} if shortcut is None else _given_shortcut(model, shortcut)),
         "classifiers": {name: _performance(model, classifier) for name, classifier in classifiers.items()},
     }
 
 
-def _consequences(model: GaussianModel, shortcut: Shortcut) -> dict[str, Any]:
+def _given_shortcut(model: GaussianModel, shortcut: Shortcut) -> dict[str, Any]:
     b = (shortcut.beta * model.sigma_env).tolist()
-    threshold, fpr95 = Mahalanobis(model, shortcut).rates()
+    threshold, fpr95 = ExactMahalanobis(model, shortcut).rates()
     return {
         "p": shortcut.p.tolist(),
         "beta": shortcut.beta,
@@ -51,7 +51,7 @@ def _consequences(model: GaussianModel, shortcut: Shortcut) -> dict[str, Any]:
     }
 
 
-def _performance(model: GaussianModel, classifier: Classifier) -> dict[str, Any]:
+def _performance(model: GaussianModel, classifier: LinearClassifier) -> dict[str, Any]:
     result: dict[str, Any] = {}
     if classifier.w_env.ndim == 1:
         result = {"w_inv": classifier.w_inv.tolist(), "w_env": classifier.w_env.tolist(), "bias": classifier.bias}

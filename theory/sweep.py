@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from .classifiers import invariant_classifiers
 from .logits import detection, logistic_risks, zero_one_risks
-from .mahalanobis import Mahalanobis
+from .mahalanobis import ExactMahalanobis
 from .metrics import Floats
 from .model import OOD_KINDS, GaussianModel
-from .monte_carlo import Estimate, simulate
+from .monte_carlo import RatePair, simulate
 from .neyman_pearson import NeymanPearson, auroc_ceiling, fpr95_floor
 from .shortcut import Shortcut, along_shortcut, find_shortcut
 from .support.errors import InputError
@@ -74,15 +74,16 @@ def shortcut_curve(a: ArrayLike, b: ArrayLike, eta: ArrayLike = 0.5) -> Curve:
     """
     grid = np.broadcast(a, b, eta)
     risk = np.empty(grid.shape)
-    curve = Curve(risk, *({kind: np.empty(grid.shape) for kind in OOD_KINDS} for _ in range(2)))
+    fpr95 = {kind: np.full(grid.shape, np.nan) for kind in OOD_KINDS}
+    auroc = {kind: np.full(grid.shape, np.nan) for kind in OOD_KINDS}
     for at, (margin, beta, prior) in zip(np.ndindex(grid.shape), grid, strict=True):
         model, shortcut = along_shortcut(GaussianModel(mu_inv=[margin], mu_env=[[1]], eta=prior), beta)
         classifier = invariant_classifiers(model, shortcut)["shortcut"]
-        (risk[at],), rates = zero_one_risks(model, classifier), detection(model, classifier)
-        for kind in OOD_KINDS:
-            curve.fpr95[kind][at] = rates.fpr95[kind] if rates else np.nan
-            curve.auroc[kind][at] = rates.auroc[kind] if rates else np.nan
-    return curve
+        risk[at] = zero_one_risks(model, classifier)[0]
+        if rates := detection(model, classifier):
+            for kind in OOD_KINDS:
+                fpr95[kind][at], auroc[kind][at] = rates.fpr95[kind], rates.auroc[kind]
+    return Curve(risk, fpr95, auroc)
 
 
 def write_csv(path: Path, points: Sequence[Point]) -> None:
@@ -101,41 +102,37 @@ def _points(model: GaussianModel, shortcut: Shortcut, samples: int, seed: int) -
     for name, classifier in invariant_classifiers(model, shortcut).items():
         zero_one, logistic = (float(model.env_weights @ f(model, classifier)) for f in (zero_one_risks, logistic_risks))
         rates = detection(model, classifier)
-        exact: dict[tuple[str, str], Estimate] = {
-            ("msp", kind): Estimate(rates.fpr95[kind], rates.auroc[kind]) if rates else Estimate() for kind in OOD_KINDS
+        exact: dict[tuple[str, str], RatePair] = {
+            ("msp", kind): RatePair(rates.fpr95[kind], rates.auroc[kind]) if rates else RatePair() for kind in OOD_KINDS
         }
         if name == "shortcut":
             exact |= _other_detectors(model, shortcut)
-        for (score, kind), known in exact.items():
-            drawn = simulated.rates.get((name, score, kind), Estimate()) if simulated else Estimate()
-            filled = {
-                key: value
-                for key, value in drawn._asdict().items()
-                if getattr(known, key) is None and value is not None
-            }
-            fpr95, auroc = known._replace(**filled)
+        for (score, kind), solved in exact.items():
+            drawn = simulated.rates.get((name, score, kind), RatePair()) if simulated else RatePair()
+            only_sampled = [key for key in drawn.known() if key not in solved.known()]
             yield Point(
                 beta=shortcut.beta,
                 b=shortcut.beta * _typical_sigma(model),
                 classifier=name,
                 score=score,
                 ood_set=kind,
-                fpr95=fpr95,
-                auroc=auroc,
+                fpr95=drawn.fpr95 if solved.fpr95 is None else solved.fpr95,
+                auroc=drawn.auroc if solved.auroc is None else solved.auroc,
                 zero_one_risk=zero_one,
                 logistic_risk=logistic,
-                sampled=" ".join(filled),
+                sampled=" ".join(only_sampled),
                 fpr95_mc=drawn.fpr95,
                 auroc_mc=drawn.auroc,
                 zero_one_risk_mc=simulated.zero_one_risk[name] if simulated else None,
             )
 
 
-def _other_detectors(model: GaussianModel, shortcut: Shortcut) -> dict[tuple[str, str], Estimate]:
-    found = {("mahalanobis", kind): Estimate(rate) for kind, rate in Mahalanobis(model, shortcut).rates()[1].items()}
+def _other_detectors(model: GaussianModel, shortcut: Shortcut) -> dict[tuple[str, str], RatePair]:
+    _, fpr95 = ExactMahalanobis(model, shortcut).rates()
+    found = {("mahalanobis", kind): RatePair(rate) for kind, rate in fpr95.items()}
     if model.sigma_out != model.sigma_inv:
-        return found | {("neyman_pearson", "spurious_iso"): Estimate()}
+        return found | {("neyman_pearson", "spurious_iso"): RatePair()}
     return found | {
-        ("neyman_pearson", "spurious_iso"): Estimate(NeymanPearson(model, shortcut).fpr95()),
-        ("floor", "spurious_iso"): Estimate(fpr95_floor(model), auroc_ceiling(model)),
+        ("neyman_pearson", "spurious_iso"): RatePair(NeymanPearson(model, shortcut).fpr95()),
+        ("floor", "spurious_iso"): RatePair(fpr95_floor(model), auroc_ceiling(model)),
     }

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from .checks import ROUNDING, STANDARD_ERRORS, Check, both_risks, relative, sampled_risks, with_projection, worst
-from .classifiers import Classifier, bayes_weights, invariant_classifiers
+from .classifiers import LinearClassifier, bayes_weights, invariant_classifiers
 from .counterexamples import counterexamples
 from .metrics import Floats
 from .model import GaussianModel, generator
@@ -16,7 +16,7 @@ from .shortcut import NoShortcutError, Shortcut, confident_environment, find_sho
 from .solve import CONFIDENCES
 
 _POINTS = 50  # at which two formulas are compared
-_SPARE = 8  # dimensions kept beyond the span of the means
+_NOISE_DIMENSIONS = 8  # dimensions kept beyond the span of the means
 
 
 def verify(model: GaussianModel, seed: int = 0) -> list[Check]:
@@ -40,10 +40,9 @@ def verify(model: GaussianModel, seed: int = 0) -> list[Check]:
 
 def _lemma_1(model: GaussianModel, seed: int) -> Iterator[Check]:
     rng, s, d = generator(seed), model.mu_inv.size, model.mu_env.shape[1]
-    mixing = np.linalg.qr(rng.normal(size=(s + d, min(s + d, 4))))[0].T
-    mixing = (
-        np.eye(len(mixing)) + rng.uniform(0, 0.2, (len(mixing),) * 2)
-    ) @ mixing  # correlated, yet well-conditioned
+    n = min(s + d, 4)  # features
+    orthonormal = np.linalg.qr(rng.normal(size=(s + d, n)))[0].T
+    mixing = (np.eye(n) + rng.uniform(0, 0.2, (n, n))) @ orthonormal  # correlated, yet well-conditioned
     inputs = sample(model, _POINTS, seed=rng)
 
     def matrices(rows: Floats, env: int) -> tuple[Floats, Floats]:
@@ -67,11 +66,11 @@ def _lemma_1(model: GaussianModel, seed: int) -> Iterator[Check]:
 
 def _proposition_1(model: GaussianModel, seed: int) -> Iterator[Check]:
     s, d = model.mu_inv.size, model.mu_env.shape[1]
-    m_inv, m_env, easier = np.eye(s), np.zeros((s, d)), _overlapping(model)
-    classifier, inputs = invariant_classifiers(model, None)["invariant"], sample(model, _POINTS, seed=seed)
-    error = _density_gap(model, classifier, inputs, m_inv, m_env)
+    m_inv, m_env, overlapping = np.eye(s), np.zeros((s, d)), _overlapping(model)
+    error = _density_gap(model, invariant_classifiers(model, None)["invariant"], m_inv, m_env, seed)
     yield Check("Proposition 1", "on z_inv, w = 2 mu_inv / sigma_inv^2", "densities", error)
-    yield _fitted("Proposition 1", easier, m_inv, m_env, invariant_classifiers(easier, None)["invariant"].w_inv, seed)
+    weights = invariant_classifiers(overlapping, None)["invariant"].w_inv
+    yield _fitted("Proposition 1", overlapping, m_inv, m_env, weights, seed)
 
 
 def _lemma_2(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Check]:
@@ -82,17 +81,15 @@ def _lemma_2(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
     error = float(np.linalg.norm(nearest_in_hull(v) / shortcut.beta - shortcut.p))
     yield Check(name, "no short-cut has a larger beta", "projection", error, tolerance)
     m_inv, m_env = with_projection(model, shortcut)
-    error = _density_gap(model, classifiers["shortcut"], sample(model, _POINTS, seed=seed), m_inv, m_env)
+    error = _density_gap(model, classifiers["shortcut"], m_inv, m_env, seed)
     yield Check(name, "on [z_inv, t], t always weighs 2 beta", "densities", error, tolerance)
 
-    easier = _overlapping(model)
-    scale = float(np.linalg.norm(easier.mu_env) / np.linalg.norm(model.mu_env))
-    found = invariant_classifiers(easier, Shortcut(shortcut.p, scale * shortcut.beta))["shortcut"]
-    yield _fitted(name, easier, m_inv, m_env, np.r_[found.w_inv, found.w_env @ shortcut.p], seed)
-    error = worst(
-        np.maximum(both_risks(model, classifiers["shortcut"]) - both_risks(model, classifiers["invariant"]), 0).flat
-    )
-    yield Check(name, "the short-cut never raises either risk", "exact risks", error)
+    overlapping = _overlapping(model)
+    scale = float(np.linalg.norm(overlapping.mu_env) / np.linalg.norm(model.mu_env))
+    found = invariant_classifiers(overlapping, Shortcut(shortcut.p, scale * shortcut.beta))["shortcut"]
+    yield _fitted(name, overlapping, m_inv, m_env, np.r_[found.w_inv, found.w_env @ shortcut.p], seed)
+    rise = both_risks(model, classifiers["shortcut"]) - both_risks(model, classifiers["invariant"])
+    yield Check(name, "the short-cut never raises either risk", "exact risks", worst([0, *rise.flat]))
     yield sampled_risks(name, model, [classifiers["shortcut"], classifiers["invariant"]], seed)
 
 
@@ -104,17 +101,17 @@ def _theorem_1(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[
         ("Theorem 1", "spurious_perp", "perpendicular z_out: t_c gives output c"),
         ("Remark on Theorem 1", "spurious_iso", "any z_out: a shifted t_c gives output c"),
     ):
-        start, by_weights, by_densities, reach = sample(model, _POINTS, kind, seed), [], [], separation
+        start, by_weights, by_densities, farthest = sample(model, _POINTS, kind, seed), [], [], separation
         for index, c in enumerate(CONFIDENCES):
             z_env = confident_environment(model, shortcut, c, start.z_inv, start.z_env)
-            reach = max(reach, np.abs(z_env @ shortcut.p).max() / model.sigma_env.min())
+            farthest = max(farthest, np.abs(z_env @ shortcut.p).max() / model.sigma_env.min())
             inputs = Sample(start.y, start.env, start.z_inv, z_env)
             odds = log_odds(model, index % model.n_envs, *matrices, _features(inputs, *matrices))
             by_weights.append(relative(classifiers["shortcut"].logit(inputs), np.log(c / (1 - c))))
             by_densities.append(relative(odds, np.log(c / (1 - c))))
         yield Check(name, claim, "classifier", worst(by_weights), tolerance)
         # A small beta puts these inputs far out, where log densities are huge and so is their rounding error.
-        yield Check(name, claim, "densities", worst(by_densities), tolerance + 1e-15 * reach**2)
+        yield Check(name, claim, "densities", worst(by_densities), tolerance + 1e-15 * farthest**2)
     outputs = expit(classifiers["invariant"].logit(sample(model, _POINTS, "spurious_perp", seed)))
     claim = "the invariant classifier gives them eta"
     yield Check("Theorem 1", claim, "classifier", relative(outputs, model.eta), tolerance)
@@ -126,7 +123,7 @@ def _lemma_3(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
     name, claim = "Remark on Lemma 3", "on [t] alone, t always weighs 2 beta"
     weights = np.ravel([bayes_weights(model, env, m_inv, m_env) for env in range(model.n_envs)])
     yield Check(name, claim, "Lemma 1", relative(weights / shortcut.beta, 2), tolerance)
-    error = _density_gap(model, classifiers["env_only"], sample(model, _POINTS, seed=seed), m_inv, m_env)
+    error = _density_gap(model, classifiers["env_only"], m_inv, m_env, seed)
     yield Check(name, claim, "densities", error, tolerance)
 
     gain = both_risks(model, classifiers["invariant"]) - both_risks(model, classifiers["env_only"])
@@ -137,9 +134,9 @@ def _lemma_3(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
 
 def _rotated(means: Floats) -> Floats:
     """Long means in a basis that starts with their span. The noise is round, so the rest is noise alone."""
-    if means.shape[1] <= len(means) + _SPARE:
+    if means.shape[1] <= len(means) + _NOISE_DIMENSIONS:
         return means
-    return np.pad(np.linalg.qr(means.T).R.T, ((0, 0), (0, _SPARE)))
+    return np.pad(np.linalg.qr(means.T).R.T, ((0, 0), (0, _NOISE_DIMENSIONS)))
 
 
 def _overlapping(model: GaussianModel) -> GaussianModel:
@@ -153,7 +150,8 @@ def _fitted(name: str, model: GaussianModel, m_inv: Floats, m_env: Floats, weigh
     return Check(name, "training on samples finds these weights", "regression", error, STANDARD_ERRORS)
 
 
-def _density_gap(model: GaussianModel, classifier: Classifier, inputs: Sample, m_inv: Floats, m_env: Floats) -> float:
+def _density_gap(model: GaussianModel, classifier: LinearClassifier, m_inv: Floats, m_env: Floats, seed: int) -> float:
+    inputs = sample(model, _POINTS, seed=seed)
     moved = (_moved_to(model, inputs, env) for env in range(model.n_envs))
     return worst(
         relative(classifier.logit(x), log_odds(model, env, m_inv, m_env, _features(x, m_inv, m_env)))
@@ -165,7 +163,8 @@ def _moved_to(model: GaussianModel, inputs: Sample, env: int) -> Sample:
     """The same draws, as environment `env` would have produced them."""
     y = inputs.y[:, None]
     noise = (inputs.z_env - y * model.mu_env[inputs.env]) / model.sigma_env[inputs.env, None]
-    return Sample(inputs.y, 0 * inputs.env + env, inputs.z_inv, y * model.mu_env[env] + model.sigma_env[env] * noise)
+    z_env = y * model.mu_env[env] + model.sigma_env[env] * noise
+    return Sample(inputs.y, np.full_like(inputs.env, env), inputs.z_inv, z_env)
 
 
 def _features(inputs: Sample, m_inv: Floats, m_env: Floats) -> Floats:

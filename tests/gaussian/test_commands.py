@@ -105,5 +105,5 @@ def test_bad_input_gets_one_line_and_writes_nothing(spood, tmp_path, line, messa
 
 
 def test_the_theory_never_imports_torch():
-    modules = "spood.app, theory.solve, theory.verify, theory.plots, theory.bootstrap, theory.score_files"
+    modules = "spood.app, theory.solve, theory.verify, theory.plots, theory.bootstrap, theory.support.score_files"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)

@@ -12,9 +12,9 @@ from scipy.special import expit, logsumexp
 from scipy.stats import norm, ortho_group
 
 from theory.checks import both_risks, with_projection
-from theory.classifiers import Classifier, bayes_classifiers, bayes_weights, invariant_classifiers
+from theory.classifiers import LinearClassifier, bayes_classifiers, bayes_weights, invariant_classifiers
 from theory.logits import detection, magnitude, zero_one_risks
-from theory.mahalanobis import Mahalanobis
+from theory.mahalanobis import ExactMahalanobis
 from theory.model import OOD_KINDS, GaussianModel
 from theory.neyman_pearson import NeymanPearson, auroc_ceiling, fpr95_floor
 from theory.sampling import Sample, sample
@@ -50,7 +50,7 @@ def summary(model, shortcut=None, kinds=OOD_KINDS):
     """Every risk and rate of the short-cut features."""
     shortcut = shortcut or find_shortcut(model)
     classifier = invariant_classifiers(model, shortcut)["shortcut"]
-    rates = [*astuple(detection(model, classifier))[1:], Mahalanobis(model, shortcut).rates()[1]]
+    rates = [*astuple(detection(model, classifier))[1:], ExactMahalanobis(model, shortcut).rates()[1]]
     by_kind = [rate[kind] for rate in rates for kind in kinds]
     return np.r_[both_risks(model, classifier).ravel(), by_kind, NeymanPearson(model, shortcut).fpr95()]
 
@@ -145,7 +145,7 @@ def test_rotating_features_or_swapping_classes_changes_nothing(model, seed):
 def test_no_detector_beats_neyman_pearson_or_the_floor(model):
     model, shortcut = model.changed(sigma_out=None), find_shortcut(model)
     msp = detection(model, invariant_classifiers(model, shortcut)["shortcut"])
-    others = min(msp.fpr95["spurious_iso"], Mahalanobis(model, shortcut).rates()[1]["spurious_iso"])
+    others = min(msp.fpr95["spurious_iso"], ExactMahalanobis(model, shortcut).rates()[1]["spurious_iso"])
     assert fpr95_floor(model) - 1e-9 <= NeymanPearson(model, shortcut).fpr95() <= others + 1e-9
     assert msp.auroc["spurious_iso"] <= auroc_ceiling(model)
 
@@ -155,7 +155,7 @@ def test_no_detector_beats_neyman_pearson_or_the_floor(model):
 def test_sampled_rates_match_exact_ones_at_the_exact_threshold(model, seed):
     shortcut, rng = find_shortcut(model), np.random.default_rng(seed)
     drawn = {kind: sample(model, 20_000, kind, rng) for kind in ("id", *OOD_KINDS)}
-    arbitrary = Classifier(rng.normal(size=model.mu_inv.size), rng.normal(size=shortcut.p.size), 0.3)
+    arbitrary = LinearClassifier(rng.normal(size=model.mu_inv.size), rng.normal(size=shortcut.p.size), 0.3)
     for classifier in (arbitrary, *(invariant_classifiers(model, shortcut) | bayes_classifiers(model)).values()):
         exact, logit = detection(model, classifier), classifier.logit(drawn["id"])
         assert_binomial(logit * drawn["id"].y < 0, model.env_weights @ zero_one_risks(model, classifier))
@@ -163,7 +163,7 @@ def test_sampled_rates_match_exact_ones_at_the_exact_threshold(model, seed):
             assert_binomial(np.abs(classifier.logit(drawn[kind])) >= exact.threshold, rate)
         for kind, area in exact.auroc.items():
             assert_binomial(np.abs(logit) > np.abs(classifier.logit(drawn[kind])), area)
-    detector = Mahalanobis(model, shortcut)
+    detector = ExactMahalanobis(model, shortcut)
     threshold, rates = detector.rates()
     for kind, rate in {"id": 0.95, **rates}.items():
         assert_binomial(detector.score(drawn[kind]) >= -threshold, rate)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from theory import quadrature
-from theory.mahalanobis import Mahalanobis
+from theory.mahalanobis import ExactMahalanobis
 from theory.model import GaussianModel, default_model, random_model
 from theory.shortcut import along_shortcut
 from theory.solve import solve
@@ -67,7 +67,7 @@ def test_a_rare_class_makes_the_curve_dip():
 @pytest.mark.parametrize(("s", "sigma_out", "beta"), [(1, 0.01, 3), (2, 0.02, 0.3), (3, 50, 1), (500, 1, 1e4)])
 def test_a_finer_rule_leaves_hard_integrals_unchanged(monkeypatch, s, sigma_out, beta):
     model = GaussianModel(mu_inv=np.full(s, 2 / s**0.5), mu_env=np.eye(2), sigma_env=[0.2, 3], sigma_out=sigma_out)
-    detector = Mahalanobis(*along_shortcut(model, beta))
+    detector = ExactMahalanobis(*along_shortcut(model, beta))
     rates = detector.rates()[1]
     for name, value in zip(("_NODES", "_WEIGHTS"), quadrature._rule(64), strict=True):
         monkeypatch.setattr(quadrature, name, value)
