@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import empirical
 from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settings, affecting
 from empirical.specs import literal
 from theory.support.errors import InputError, choose
@@ -24,11 +25,10 @@ app = typer.Typer(
 )
 
 SWEPT = ("r", "objective", "seed")
+AUDITED = [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"]
 REPRODUCED = ["protocol", "seed", "epochs", "data_dir", "variant", "spurious_ood", "nonspurious_ood", "half"]
 REPRODUCED += ["device", "compile"]
-Tune = Annotated[
-    bool, typer.Option("--tune", help="Choose lr and weight decay on the paper's grid, by validation loss.")
-]
+Tune = Annotated[bool, typer.Option("--tune", help="Choose lr and weight decay by validation loss, as the paper does.")]
 LauncherName = Annotated[str, typer.Option("--launcher", help="local, or slurm.")]
 Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Slurm option, such as partition=gpu.")]
 
@@ -37,11 +37,9 @@ Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Sl
 @settings_options(DECLARED)
 def run(given: dict[str, Any], tune: Tune = False, out: Out = DEFAULT_OUT, json: Json = False) -> None:
     """Train one network and score its OOD detectors. What is already in the run's folder is reused."""
-    from empirical.runs.sweep import sweep
-
     from .results import exit_on, print_run
 
-    done = sweep([Settings(**given)], out, tune=tune)
+    done = empirical.sweep([Settings(**given)], out, tune=tune)
     exit_on(done.failures, any_finished=False)
     if json:
         print_json({"runs": [done.runs[0].summary()]})
@@ -60,12 +58,12 @@ def sweep(
     json: Json = False,
 ) -> None:
     """Make a run for every r, objective and seed, and average over the seeds. Exits 1 if any run failed."""
-    from empirical.runs.sweep import grid, sweep
-
     from .results import exit_on, print_sweep
 
     axes = {name: given.pop(name) for name in SWEPT if name in given}
-    done = sweep(grid(Settings(**given), **axes), out, tune=tune, launcher=_launcher(launcher, slurm))
+    done = empirical.sweep(
+        empirical.grid(Settings(**given), **axes), out, tune=tune, launcher=_launcher(launcher, slurm)
+    )
     if json and done.runs:
         failed = [{"run": name, "error": str(error)} for name, error in done.failures.items()]
         print_json({"runs": [each.summary() for each in done.runs], "failures": failed})
@@ -82,12 +80,9 @@ def score(
     json: Json = False,
 ) -> None:
     """Add detectors to finished runs, without training again."""
-    from empirical.runs.single import add_detectors
-    from empirical.store.run import open_runs
-
     from .results import print_run, print_sweep
 
-    done = add_detectors(open_runs(*runs), **given)
+    done = empirical.add_detectors(empirical.open_runs(*runs), **given)
     if json:
         print_json({"runs": [each.summary() for each in done]})
     elif len(done) == 1:
@@ -100,18 +95,15 @@ def score(
     epilog="Example: spood empirical evaluate --dataset scans.csv --arch resnet50 --weights model.pt "
     "--classes benign,malignant --input-size 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 )
-@settings_options(
-    [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"], required=["dataset", "arch", "weights"]
-)
+@settings_options(AUDITED, required=["dataset", "arch", "weights"])
 def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) -> None:
     """Audit a network trained elsewhere: does it rely on the environment, and which OOD inputs does it accept?"""
     from empirical.analysis.reliance import reliance
-    from empirical.runs.single import evaluate
 
     from .reliance import print_reliance
     from .results import print_run
 
-    audit = evaluate(Settings(**given), out)
+    audit = empirical.evaluate(Settings(**given), out)
     if json:
         print_json({"runs": [audit.summary() | {"reliance": reliance(audit).to_json()}]})
     else:
@@ -129,10 +121,11 @@ def detect(
     json: Json = False,
 ) -> None:
     """Accept or reject new images, at the threshold that keeps 95% of the run's validation images."""
-    from empirical.runs.detection import detect
     from empirical.store.run import open_run
 
-    found = detect(open_run(run), images, [name.strip() for name in detectors.split(",") if name.strip()], device)
+    found = empirical.detect(
+        open_run(run), images, [name.strip() for name in detectors.split(",") if name.strip()], device
+    )
     if json:
         print_json({"detections": [asdict(row) for row in found]})
         return

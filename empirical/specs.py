@@ -70,7 +70,7 @@ class Spec:
             raise InputError(f"Cannot make {self.name + self.typed_options!r}: {error}") from error
         except (TypeError, ValueError) as error:
             known = ", ".join([*list(inspect.signature(cls).parameters)[len(arguments) :], *read_elsewhere]) or "none"
-            reason = f"{str(error).rstrip('.')}. Its options are: {known}."
+            reason = f"{str(error).rstrip('.')}. Its options: {known}."
             raise InputError(f"Cannot make {self.name + self.typed_options!r}: {reason}") from error
 
 

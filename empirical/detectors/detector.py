@@ -105,7 +105,7 @@ def build(spec: str) -> Detector:
     parsed = Spec.parse(spec)
     cls = parsed.find_class(DETECTORS, Detector)
     if cls.score is Detector.score:
-        raise InputError(f"{parsed.name} is no detector until it defines `score`.")
+        raise InputError(f"{parsed.name} is no detector yet: define `score`.")
     frozen = flag("frozen", parsed.options.get("frozen", False))
     if "frozen" in parsed.options and not cls.freezable:
         raise InputError(f"{parsed.name} depends on the classifier's own head, so it cannot be used with @frozen.")

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from empirical.objectives.base import members
 from theory.support.errors import InputError
 
 RIDGE = 1e-3  # added to every variance, as a share of the mean variance, so that the features' scale does not matter
@@ -10,7 +11,7 @@ RIDGE = 1e-3  # added to every variance, as a share of the mean variance, so tha
 
 def membership(groups: Tensor, count: int) -> Tensor:
     """One-hot rows, (n, count), in float64. Sums by group are products with it, which repeat exactly on a GPU."""
-    return (groups[:, None] == torch.arange(count, device=groups.device)).double()
+    return members(groups, count).double()
 
 
 class Moments:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from empirical.detectors.detector import Detector
 from empirical.detectors.subject import Outputs
+from empirical.objectives.base import members
 
 
 class MSP(Detector):
@@ -23,5 +24,5 @@ def log_odds(logits: Tensor, classes: Tensor, temperature: float = 1.0) -> Tenso
     1000.0
     """
     logits = logits.double() / temperature
-    chosen = classes[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    chosen = members(classes, logits.shape[1])
     return logits.where(chosen, 0).sum(1) - logits.masked_fill(chosen, -torch.inf).logsumexp(1)

@@ -1,22 +1,19 @@
 """A user's own network, as `module:function` or `file.py:function`."""
 
 import inspect
-from typing import TYPE_CHECKING
+from typing import Any
 
 from empirical.importing import load
 from empirical.models.loader import Loader
 from empirical.specs import Spec
 from theory.support.errors import InputError
 
-if TYPE_CHECKING:
-    import torch
-
 
 class FromCode(Loader):
     def claims(self) -> bool:
         return ":" in self.arch
 
-    def network(self, n_classes: int, device: "torch.device") -> "torch.nn.Module":
+    def network(self, n_classes: int, device: Any) -> Any:
         """The function is given `num_classes` if it has such a parameter."""
         import torch
 

@@ -1,12 +1,9 @@
 """timm's models, as `timm:NAME` or `timm:NAME.TAG`."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from empirical.models.loader import Loader
 from theory.support.errors import InputError
-
-if TYPE_CHECKING:
-    import torch
 
 
 class FromTimm(Loader):
@@ -17,7 +14,7 @@ class FromTimm(Loader):
     def claims(self) -> bool:
         return self.name != self.arch
 
-    def network(self, n_classes: int, device: "torch.device") -> "torch.nn.Module":
+    def network(self, n_classes: int, device: Any) -> Any:
         try:
             import timm
         except ImportError as error:

@@ -1,12 +1,9 @@
 """torchvision's classifiers, by name."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from empirical.models.loader import Loader
 from theory.support.errors import InputError
-
-if TYPE_CHECKING:
-    import torch
 
 # The hub holds torchvision's ImageNet weights for these, under torchvision's own keys.
 ON_THE_HUB = (
@@ -19,7 +16,7 @@ class FromTorchvision(Loader):
     def claims(self) -> bool:
         return True
 
-    def network(self, n_classes: int, device: "torch.device") -> "torch.nn.Module":
+    def network(self, n_classes: int, device: Any) -> Any:
         import torchvision
 
         if self.arch not in torchvision.models.list_models(torchvision.models):

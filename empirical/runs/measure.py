@@ -37,7 +37,7 @@ def _evaluation(job: Job, ruled_out: dict[str, str]) -> Evaluation:
         for name, fitted in detectors.items():
             scores = folder.read_scores(fitted.key, task.val.fingerprint)
             detectors[name] = replace(fitted, threshold=threshold(scores, task.val.weight))
-    latest = {name: getattr(job.settings, name) for name, declared in DECLARED.items() if declared.follows_request}
+    latest = {name: getattr(job.settings, name) for name, declared in DECLARED.items() if declared.revisable}
     return Evaluation(
         half=job.settings.half,
         settings=json.loads(json.dumps(latest)),  # as it will be read back, with lists for tuples

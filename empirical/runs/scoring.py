@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from empirical.objectives.base import Batch
 from empirical.progress import advancing, progress
 from empirical.runs.job import Job
 from empirical.runs.networks import make_subject
-from empirical.runs.relabel import reuse_under_new_labels
 from empirical.store.folder import read_arrays, write_arrays
 from empirical.store.schema import SetOutputs
 from empirical.training.inputs import Batches
@@ -25,7 +24,7 @@ FEATURES_KEPT = 300  # of each set, for the report's embeddings
 
 def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], device: torch.device) -> None:
     task, folder = job.task, job.folder
-    reuse_under_new_labels(job)
+    _reuse_under_new_labels(job)
     subject = make_subject(classifier, job.settings, task.preprocessing, job.audit, folder)
     needed = dict.fromkeys(name for _, missing in job.work_left(ruled_out) for name in missing)
     detectors = {name: build(job.detectors[name].spec) for name in needed}
@@ -50,6 +49,19 @@ def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], devi
         for images, missing in work:
             inputs = advancing((batch.x for batch in Batches(images, task.preprocessing, device)), advance)
             _store(job, images, score({name: detectors[name] for name in missing}, subject, inputs))
+
+
+def _reuse_under_new_labels(job: Job) -> None:
+    """Logits and scores depend on the images alone, so a set whose labels have changed takes them over."""
+    folder = job.folder
+    for images, missing in job.work_left():
+        for earlier in folder.sets_of(images.images.fingerprint):
+            if not folder.outputs_file(images.fingerprint).exists():
+                relabelled = replace(folder.outputs(earlier), **images.labels)
+                folder.write_outputs(images.fingerprint, relabelled, images.images.fingerprint)
+            for key in (job.detectors[name].key for name in missing):
+                if folder.scores_file(key, earlier).exists():
+                    folder.write_scores(key, images.fingerprint, folder.read_scores(key, earlier))
 
 
 def _store(job: Job, images: ImageSet, scored: Scored) -> None:

@@ -45,22 +45,16 @@ def sweep(
     requests: Iterable[Settings], out: str | Path = "runs", *, tune: bool = False, launcher: Launcher = execute
 ) -> Sweep:
     """Make every run that is not yet there. With `tune`, each uses the grid's best learning rate and weight decay."""
-    requests = list(requests)
     jobs = [plan(settings, out) for settings in requests]
     failures: dict[str, Exception] = {}
     if tune:
-        best = _tune(requests, Path(out), launcher)
-        failures = {
-            job.name: ArithmeticError("No point of the grid could be trained.")
-            for job in jobs
-            if not best[replace(job.asked, seed=0)]
-        }
-        jobs = [plan(replace(each, **found), out) for each in requests if (found := best[replace(each, seed=0)])]
+        best = _tune([job.asked for job in jobs], Path(out), launcher)
+        points = {job: best.get(replace(job.asked, seed=0)) for job in jobs}
+        failures = {job.name: ArithmeticError("No point of the grid trained.") for job in jobs if not points[job]}
+        jobs = [plan(replace(job.asked, **point), out) for job, point in points.items() if point]
     jobs = list({job.settings: job for job in jobs}.values())
     outcomes = launcher(jobs)
-    failures |= {
-        job.name: outcome for job, outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, Exception)
-    }
+    failures |= {job.name: error for job, error in zip(jobs, outcomes, strict=True) if isinstance(error, Exception)}
     return Sweep([outcome for outcome in outcomes if isinstance(outcome, Run)], failures)
 
 
@@ -80,10 +74,6 @@ def _tune(requests: Sequence[Settings], out: Path, launcher: Launcher) -> dict[S
             losses[job] = cross_entropy(job.folder.outputs(job.task.val.fingerprint))
         elif isinstance(outcome, Exception) and not isinstance(outcome, ArithmeticError):
             raise outcome  # only divergence says something about a point of the grid
-    winners = {
-        shared: min((job for job in group if job in losses), key=losses.__getitem__, default=None)
-        for shared, group in candidates.items()
-    }
-    return {
-        shared: {name: getattr(job.settings, name) for name in GRID} if job else {} for shared, job in winners.items()
-    }
+    trained = {shared: [job for job in group if job in losses] for shared, group in candidates.items()}
+    winners = {shared: min(group, key=losses.__getitem__) for shared, group in trained.items() if group}
+    return {shared: {name: getattr(job.settings, name) for name in GRID} for shared, job in winners.items()}

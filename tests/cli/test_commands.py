@@ -66,7 +66,7 @@ def test_help_a_finished_run_and_its_report_need_no_torch(spood, toy_manifest, t
         ("run --objective irm@lambda=3", "options: weight, warm_up"),
         ("run --objective gdro --batch-size 4", "batches of 16"),
         ("run --detectors energy,maha", "Unknown detector 'maha'"),
-        ("run --detectors knn@n=3", "options are"),
+        ("run --detectors knn@n=3", "options: k, frozen"),
         ("run --detectors nowhere.py:Mine", "Cannot find"),
         ("run --protocol paper", "Unknown protocol"),
         ("run --protocol released --tune", "--tune needs"),

@@ -70,7 +70,7 @@ def test_the_model_is_left_as_it_was(spec):
 def test_a_saved_detector_scores_the_same(spec, device, tmp_path):
     first, subject = subject_of(trained()), subject_of(trained().to(device))
     detectors = fitted(spec, first)
-    write_arrays(tmp_path / "state", detectors[spec].state().items())
+    write_arrays(tmp_path / "state", detectors[spec].state())
     loaded = {spec: build(spec).load_state(load_file(tmp_path / "state"), device)}
     assert_close(scores(loaded, subject, OUTSIDE), scores(detectors, first, OUTSIDE), 0 if device == "cpu" else 1e-3)
 

@@ -156,8 +156,8 @@ def test_bad_batches_are_refused(batches, message):
     ("spec", "message"),
     [
         ("nearest", "Choose from: msp"),
-        ("knn@n=3", "options are: k, frozen"),
-        ("msp@k=3", "options are: none"),
+        ("knn@n=3", "options: k, frozen"),
+        ("msp@k=3", "options: none"),
         ("knn@k=0", "positive whole number, not 0"),
         ("knn@k=2.5", "positive whole number"),
         ("knn@k", "not True"),

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from empirical import names
+from empirical.importing import load
 from empirical.models.classifier import Network, StandardisedHead
 from empirical.objectives.base import Batch
 from empirical.training.sampling import draw_batches
@@ -20,7 +21,7 @@ LATE = torch.tensor(1.0)
 
 
 def make(name, counts=COUNTS, dim=2, **options):
-    return names.load(names.OBJECTIVES[name])(counts, dim, **options)
+    return load(names.OBJECTIVES[name])(counts, dim, **options)
 
 
 def loss(objective, progress=LATE, logits=LOGITS):

@@ -46,7 +46,7 @@ def assert_same(first, second):
 
 
 @pytest.mark.parametrize("side", [12, 28, 32, 64])
-def test_live_taps_give_the_same_outputs_and_gradients(side):
+def test_matrix_products_give_the_same_outputs_and_gradients(side):
     torch.manual_seed(0)
     model, x = torchvision.models.resnet18(num_classes=3).double().eval(), torch.randn(2, 3, side, side).double()
     expected = model(x)
@@ -63,7 +63,7 @@ def test_live_taps_give_the_same_outputs_and_gradients(side):
     assert live
     for name, module in live.items():
         stock = gradients[f"{name}.weight"].flatten(2)
-        torch.testing.assert_close(module.weight.grad.transpose(1, 2), stock[..., module.live])
+        torch.testing.assert_close(module.weight.grad.transpose(1, 2), stock[..., module.used])
         assert stock.abs().sum() == pytest.approx(module.weight.grad.abs().sum().item())  # the others get none
     use_convolutions(model)
     assert_same(model.state_dict(), before)
@@ -95,7 +95,7 @@ def test_the_fast_path_trains_as_the_plain_one_does(toy_manifest, device, optimi
     torch.testing.assert_close(fast.losses, plain.losses, rtol=5e-3, atol=0)
     torch.testing.assert_close(low.losses, plain.losses, rtol=0.1, atol=0)
     x = plain.example
-    torch.testing.assert_close(fast.model.eval()(x), plain.model.eval()(x), rtol=0, atol=5e-3)
+    torch.testing.assert_close(fast.classifier.model.eval()(x), plain.classifier.model.eval()(x), rtol=0, atol=5e-3)
 
 
 def test_the_compiled_step_trains_as_the_eager_one_does(toy_manifest, monkeypatch):
@@ -109,16 +109,16 @@ def test_the_compiled_step_trains_as_the_eager_one_does(toy_manifest, monkeypatc
 def test_the_plain_path_is_textbook_sgd_with_a_cosine_schedule(toy_manifest):
     trainer, twin = (trainer_for(toy_manifest, "cpu", fast=False, epochs=2) for _ in range(2))
     (weights,) = train(trainer)
-    optimizer = torch.optim.SGD(twin.model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-3)
+    optimizer = torch.optim.SGD(twin.classifier.model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, twin.total_steps)
     feed = inputs.Feed(twin.data, torch.device("cpu"))
     for start in 0, twin.steps_per_epoch:
         for pixels, (y, *_), _, boxes in twin._epoch(start, feed):
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(twin.model(twin.prepare(pixels, boxes)), y).backward()
+            torch.nn.functional.cross_entropy(twin.classifier.model(twin.prepare(pixels, boxes)), y).backward()
             optimizer.step()
             schedule.step()
-    torch.testing.assert_close(weights, twin.model.state_dict(), rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(weights, twin.classifier.model.state_dict(), rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("device", toy.DEVICES)
@@ -143,7 +143,7 @@ def test_resuming_mid_epoch_ends_exactly_as_an_unbroken_run(toy_manifest, tmp_pa
             group.turn(first)
     second = trainer_for(toy_manifest, device, **changes)
     with torch.no_grad():
-        second.model[0].weight.zero_()  # only the checkpoint can put this right
+        second.classifier.model[0].weight.zero_()  # only the checkpoint can put this right
     assert_same(train(second, checkpoint=checkpoint)[0], unbroken)
 
 
