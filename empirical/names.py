@@ -1,9 +1,9 @@
 """The tables of names. Entries are lazy `module:attr` strings, so listing them imports no torch."""
 
 TASKS = {
-    "colormnist": "empirical.tasks.colormnist:load",
-    "waterbirds": "empirical.tasks.waterbirds:load",
-    "celeba": "empirical.tasks.celeba:load",
+    "colormnist": "empirical.tasks.colormnist:ColorMNIST",
+    "waterbirds": "empirical.tasks.waterbirds:Waterbirds",
+    "celeba": "empirical.tasks.celeba:CelebA",
 }
 
 # The first loader that claims an `--arch` gets it.
