@@ -33,9 +33,10 @@ def prepare(
 
     Exits with 1 if a download failed.
     """
-    from empirical.tasks.prepare import prepare, sources_of
+    from empirical.data.fetching import prepare
+    from empirical.tasks.loading import downloads_of
 
-    outcomes = prepare(sources_of(dataset, data_dir, variant), data_dir, archive or ())
+    outcomes = prepare(downloads_of(dataset, data_dir, variant), data_dir, archive or ())
     if json:
         ready = all(outcome.status in ("present", "installed") for outcome in outcomes)
         print_json({"dataset": dataset, "ready": ready, "sources": [asdict(outcome) for outcome in outcomes]})

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 from filelock import FileLock
+from platformdirs import user_cache_path
 
+from empirical.progress import advancing
 from theory.support.files import atomic
 
 T = TypeVar("T")
@@ -20,10 +22,8 @@ CHUNK = 32  # items that a thread takes at a time
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("SPOOD_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual) / "spood"
+    chosen = os.environ.get("SPOOD_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("spood", appauthor=False)
 
 
 def cached(key: str, write: Callable[[Path], None]) -> np.ndarray:
@@ -56,8 +56,10 @@ def _map(path: Path, *_version: int) -> np.ndarray:
     return np.load(path, mmap_mode="r")
 
 
-def in_parallel(work: Callable[[range], T], n: int) -> Iterator[T]:
-    """Apply `work` to consecutive chunks of `range(n)`. Threads will do: Pillow and hashlib release the GIL."""
+def in_parallel(work: Callable[[int], T], n: int, advance: Callable[[float], None] = lambda _: None) -> list[T]:
+    """`work` of each number below `n`. Threads will do: Pillow and hashlib release the GIL."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    chunks = (range(start, min(start + CHUNK, n)) for start in range(0, n, CHUNK))
     with ThreadPoolExecutor(min(cores, 16)) as threads:
-        yield from threads.map(work, (range(start, min(start + CHUNK, n)) for start in range(0, n, CHUNK)))
+        done = advancing(threads.map(lambda chunk: list(map(work, chunk)), chunks), advance)
+        return [result for chunk in done for result in chunk]

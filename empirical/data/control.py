@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from empirical.data.decoding import Resized
-from empirical.data.image_sets import ImageSet
+from empirical.data.image_sets import Images, ImageSet
 from empirical.data.originals import Originals
 from empirical.data.preprocessing import Resizer
 from empirical.data.sampling import generator, sample
@@ -17,7 +16,6 @@ CONTROL_SIZE = 1000
 
 def control(test: ImageSet, ood_sizes: np.ndarray, resizer: Resizer) -> ImageSet:
     """It depends only on how the sizes are distributed, so OOD sets of one size share a control."""
-    assert isinstance(test.images, Resized)
     chosen = sample(len(test), CONTROL_SIZE, "control")
     images = replace(test.images, rows=test.images.rows[chosen])
     quantiles = (generator("control sizes").permutation(len(chosen)) + 0.5) / len(chosen)
@@ -26,9 +24,10 @@ def control(test: ImageSet, ood_sizes: np.ndarray, resizer: Resizer) -> ImageSet
         own = images.sizes()
         sizes = np.rint(own * (sizes.min(axis=1) / own.min(axis=1))[:, None]).astype(np.int64)
     if resizer.key != images.resizer.key or not np.array_equal(sizes, images.sizes()):
-        images = Resized(_at_sizes(images.originals, images.rows, sizes), np.arange(len(chosen)), resizer)
+        images = Images(_at_sizes(images.originals, images.rows, sizes), np.arange(len(chosen)), resizer)
     y, env, weight, source = (values[chosen] for values in (test.y, test.env, test.weight, test.source))
-    return ImageSet(images=images, y=y, env=env, weight=weight, source=source)
+    attributes = {name: values[chosen] for name, values in test.attributes.items()}
+    return ImageSet(images=images, y=y, env=env, weight=weight, source=source, attributes=attributes)
 
 
 def _at_sizes(originals: Originals, rows: np.ndarray, sizes: np.ndarray) -> Originals:

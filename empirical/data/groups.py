@@ -16,13 +16,14 @@ def balanced_weights(y: np.ndarray, env: np.ndarray) -> np.ndarray:
     >>> balanced_weights(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]))
     array([0.75, 0.75, 1.5 , 1.  ])
     """
-    counts = count_groups(y, env, y.max() + 1, env.max() + 1)
-    return counts.sum(axis=1)[y] / ((counts > 0).sum(axis=1)[y] * counts[y, env])
+    _, first, group, sizes = np.unique_all(group_numbers(y, env))
+    envs_of_class = np.bincount(y[first])
+    return np.bincount(y)[y] / (envs_of_class[y] * sizes[group])
 
 
 def count_groups(y: np.ndarray, env: np.ndarray, classes: int, envs: int) -> np.ndarray:
     """Images in each group, `classes x envs`."""
-    return np.bincount(y * envs + env, minlength=classes * envs).reshape(classes, envs)
+    return group_sums(np.ones(len(y)), y, env, (classes, envs)).astype(np.int64)
 
 
 def group_sums(values: np.ndarray, y: np.ndarray, env: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -31,6 +32,14 @@ def group_sums(values: np.ndarray, y: np.ndarray, env: np.ndarray, shape: tuple[
     sums = np.zeros(shape + values.shape[1:])
     np.add.at(sums, (y[known], env[known]), values[known].astype(np.float64))
     return sums
+
+
+def favoured_classes(y: np.ndarray, env: np.ndarray, classes: int, envs: int) -> tuple[int, ...]:
+    """For each environment, the class that has the greatest share of its images there, if one stands out."""
+    counts = count_groups(y, env, classes, envs)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    best = shares == shares.max(axis=0)
+    return tuple(np.where(best.sum(axis=0) == 1, best.argmax(axis=0), UNKNOWN).tolist())
 
 
 def realised_r(y: np.ndarray, env: np.ndarray, favours: tuple[int, ...]) -> float | None:

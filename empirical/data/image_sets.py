@@ -1,56 +1,100 @@
 """Images that are described at once and decoded on demand, and the labels beside them."""
 
-from abc import ABC, abstractmethod
+import math
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
+from empirical.data.decoding import decode, describe_broken, refusal
+from empirical.data.originals import Originals
+from empirical.data.preprocessing import Resizer
 from empirical.fingerprint import fingerprint
 
 UNKNOWN = -1  # the label of an OOD image, or an environment that is not known
 
 
-class Pixels(Protocol):
-    """An array, or rows of one on disk. Indexing by a slice or an index array gives a NumPy array."""
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a memory-mapped array, read only when indexed."""
+
+    array: np.ndarray
+    rows: np.ndarray
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *self.array.shape[1:]
 
     @property
-    def dtype(self) -> np.dtype: ...
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
 
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    def __getitem__(self, index: Any, /) -> np.ndarray: ...
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.asarray(self.array).take(self.rows[index], axis=0)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
 
 
-class Images(ABC):
-    """Pictures that can be counted and fingerprinted without being decoded."""
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Some originals as a resizer gives them. They are counted and fingerprinted without being decoded."""
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    originals: Originals
+    rows: np.ndarray
+    resizer: Resizer
 
-    @property
-    @abstractmethod
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever `pixels()` would, and does not depend on where the files lie."""
+        return fingerprint(self.originals.kind, self.originals.ids[self.rows], self.resizer.key)
 
-    @abstractmethod
-    def pixels(self) -> Pixels:
-        """Resized uint8 RGB, `n x height x width x 3`, perhaps memory-mapped. float32 after a user's transform."""
+    def pixels(self) -> np.ndarray | Rows:
+        """uint8 RGB, `n x height x width x 3`; or float32, after a user's transform."""
+        originals, resizer = self.originals, self.resizer
+        if originals.draw and resizer.dtype == np.uint8 and tuple(originals.sizes[0]) == resizer.shape[:2]:
+            return _drawn(self)
+        return self._rows
 
-    @abstractmethod
     def sizes(self) -> np.ndarray:
         """Height and width before resizing, `n x 2`."""
+        return self.originals.sizes[self.rows]
 
-    @abstractmethod
     def names(self) -> list[str]:
-        """What to call each image in a message or a report."""
+        return [self.originals.name(row) for row in self.rows]
+
+    @cached_property
+    def _rows(self) -> Rows:
+        array, broken = decode(self.originals, self.resizer)
+        if broken[self.rows].any():
+            raise refusal(
+                describe_broken(self.originals, np.flatnonzero(broken)), ", or leave them out with --skip-broken"
+            )
+        return Rows(array, self.rows)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Images) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+
+@lru_cache(maxsize=16)
+def _drawn(images: Images) -> np.ndarray:
+    """Kept for a while, since the runs of a sweep share most sets; but not for all of a long sweep."""
+    assert images.originals.draw
+    return images.originals.draw(images.rows)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

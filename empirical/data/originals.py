@@ -57,17 +57,13 @@ def drawn(
 def from_files(paths: Sequence[str], upright: bool = True) -> Originals:
     """Image files, identified by their content. They are read again only when one of them has been touched."""
 
-    def inspect(rows: range) -> list[tuple[int, int, int]]:
-        contents = (Path(paths[row]).read_bytes() for row in rows)
-        return [(_digest(content), *read_size(BytesIO(content))) for content in contents]
+    def inspect(row: int) -> tuple[int, int, int]:
+        content = Path(paths[row]).read_bytes()
+        return _digest(content), *read_size(BytesIO(content))
 
     def write(index: Path) -> None:
-        found = []
         with progress("Reading images", len(paths)) as advance:
-            for chunk in in_parallel(inspect, len(paths)):
-                found += chunk
-                advance(len(chunk))
-        np.save(index, np.array(found, np.int64))
+            np.save(index, np.array(in_parallel(inspect, len(paths), advance), np.int64))
 
     def read(row: int) -> Image.Image:
         content = Path(paths[row]).read_bytes()
@@ -78,6 +74,22 @@ def from_files(paths: Sequence[str], upright: bool = True) -> Originals:
     index = np.array(cached(f"files-{stamp(paths)}", write))
     kind = FILES if upright else f"{FILES} as stored"
     return Originals(kind=kind, ids=index[:, 0], sizes=index[:, 1:], open=read, name=paths.__getitem__)
+
+
+def from_arrays(images: Sequence[Any]) -> Originals:
+    """Pictures in memory, identified by their content."""
+    arrays = [np.array(image) for image in images]
+    for array in arrays:
+        if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,)) or not array.size:
+            wanted = "Give paths alone, or uint8 arrays of height x width or height x width x 3"
+            raise InputError(f"An image is an array of {array.dtype} with the shape {array.shape}. {wanted}.")
+    return Originals(
+        kind="arrays",
+        ids=np.array([_digest(repr(array.shape).encode() + array.tobytes()) for array in arrays], np.int64),
+        sizes=np.array([array.shape[:2] for array in arrays], np.int64),
+        open=lambda row: Image.fromarray(arrays[row]).convert("RGB"),
+        name=lambda row: f"image {row + 1}",
+    )
 
 
 def _digest(content: bytes) -> int:

@@ -8,68 +8,65 @@ from pathlib import Path
 import numpy as np
 
 from empirical.data.cache import cached
-from empirical.data.downloads import CELEBA, PAPER_NONSPURIOUS, Source
+from empirical.data.downloads import CELEBA, PAPER_NONSPURIOUS, Download
 from empirical.data.originals import from_files, stamp
 from empirical.data.preprocessing import Augmentation, Preprocessing
 from empirical.data.sampling import pick, sample
 from empirical.fingerprint import fingerprint
-from empirical.settings import Settings
-from empirical.tasks.draft import Defaults, Draft, Part
+from empirical.tasks.base import Task
+from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError
 
-OPTIONS = ("r",)
-PAPER_R, R_RANGE = 0.8, (0.5, 1)  # the paper's 0.8 stands for the whole set, where the share is 0.829
-DEFAULT_OOD: Defaults = {"spurious": ("bald-men",), "nonspurious": PAPER_NONSPURIOUS}
+PAPER_R = 0.8  # the paper's 0.8 stands for the whole set, where the share is 0.829
 FACES, FACE_SIZE = 202_599, [218, 178]
 ATTRIBUTES = ["Gray_Hair", "Male", "Bald"]
 TEST_SHARE = 0.2
-# At this size, the centre crop is the 178 x 178 square in the middle of an aligned face.
-PREPROCESSING = Preprocessing(resize=(274, 224), crop=224, augmentation=Augmentation(aspect=(1, 4 / 3)))
 
 
-def ood_sets(settings: Settings) -> tuple[tuple[str, ...], Defaults]:
-    return ("bald-men",), DEFAULT_OOD
+class CelebA(Task):
+    options = ("r",)
+    default_r, r_range = PAPER_R, (0.5, 1)
+    standard_ood = PAPER_NONSPURIOUS
+    # At this size, the centre crop is the 178 x 178 square in the middle of an aligned face.
+    preprocessing = Preprocessing(resize=(274, 224), crop=224, augmentation=Augmentation(aspect=(1, 4 / 3)))
 
+    def own_ood(self) -> dict[str, str]:
+        return {"bald-men": "spurious"}
 
-def needs(settings: Settings, ood: list[str]) -> list[Source]:
-    return [CELEBA]
+    def downloads(self, ood: list[str]) -> list[Download]:
+        return [CELEBA]
 
+    def load(self, as_listed: bool) -> Splits:
+        r, seed, folder = self.r, self.settings.seed, CELEBA.locate(self.settings.data_dir)
+        faces = _attributes(folder)
+        grey, male, bald = (np.array(faces[name]) for name in ATTRIBUTES)
+        images = folder / "img_align_celeba"
+        if (images / images.name).is_dir():
+            images /= images.name
 
-def load(settings: Settings, as_listed: bool) -> Draft:
-    r, folder = PAPER_R if settings.r is None else float(settings.r), CELEBA.locate(settings.data_dir)
-    faces = _attributes(folder)
-    grey, male, bald = (np.array(faces[name]) for name in ATTRIBUTES)
-    images = folder / "img_align_celeba"
-    if (images / images.name).is_dir():
-        images /= images.name
+        def select(rows: np.ndarray, **labels: np.ndarray | int) -> Selection:
+            if not len(rows):
+                raise InputError(f"The list in {folder} marks no grey-haired face or no bald man. Use all of it.")
+            return Selection.of(from_files([f"{images}/{name}" for name in faces["name"][rows]]), **labels)
 
-    def part(rows: np.ndarray, **labels: np.ndarray | int) -> Part:
-        if not len(rows):
-            raise InputError(f"The attributes in {folder} mark no grey-haired face or no bald man. Use the whole list.")
-        return Part.of(from_files([f"{images}/{name}" for name in faces["name"][rows]]), **labels)
-
-    rows = _mirror(grey, male, bald)
-    everyone = part(rows, y=grey[rows], env=male[rows])
-    tested = everyone.by_source(lambda group: pick(group, TEST_SHARE, "celeba"))
-    rest = everyone[~tested] if r == PAPER_R else _thin(everyone[~tested], r, settings.seed)
-    train, val = rest.hold_out(settings.seed)
-    height, width = np.median(everyone.originals.sizes, axis=0).astype(int)
-    return Draft(
-        name="celeba",
-        variant=f"CelebA ({len(everyone):,} faces of {width} × {height} px)",
-        as_in_paper=len(faces) == FACES and [height, width] == FACE_SIZE,
-        origin=fingerprint(everyone.originals.fingerprint, everyone.y, everyone.env),
-        classes=("non-grey", "grey"),
-        envs=("female", "male"),
-        favours=(0, 1),
-        r=r,
-        preprocessing=PREPROCESSING,
-        train=train,
-        val=val,
-        test=everyone[tested],
-        own_ood={"bald-men": lambda: part(np.flatnonzero(bald & male & ~grey), env=1)},
-        default_ood=DEFAULT_OOD,
-    )
+        rows = _mirror(grey, male, bald)
+        everyone = select(rows, y=grey[rows], env=male[rows])
+        tested = everyone.by_source(lambda group: pick(group, TEST_SHARE, "celeba"))
+        rest = everyone[~tested] if r == PAPER_R else _thin(everyone[~tested], r, seed)
+        train, val = rest.hold_out(seed)
+        height, width = np.median(everyone.originals.sizes, axis=0).astype(int)
+        return Splits(
+            variant=f"CelebA ({len(everyone):,} faces of {width} × {height} px)",
+            as_in_paper=len(faces) == FACES and [height, width] == FACE_SIZE,
+            origin=fingerprint(everyone.originals.fingerprint, everyone.y, everyone.env),
+            classes=("non-grey", "grey"),
+            envs=("female", "male"),
+            favours=(0, 1),
+            train=train,
+            val=val,
+            test=everyone[tested],
+            own_ood={"bald-men": lambda: select(np.flatnonzero(bald & male & ~grey), env=1)},
+        )
 
 
 def _mirror(grey: np.ndarray, male: np.ndarray, bald: np.ndarray) -> np.ndarray:
@@ -81,7 +78,7 @@ def _mirror(grey: np.ndarray, male: np.ndarray, bald: np.ndarray) -> np.ndarray:
     return np.sort(np.concatenate(chosen))
 
 
-def _thin(faces: Part, r: float, seed: int) -> Part:
+def _thin(faces: Selection, r: float, seed: int) -> Selection:
     """Drop faces from the two majority groups until each is a share r of its class."""
     if r > (whole := np.mean(faces.y == faces.env)) + 0.005:
         raise InputError(f"r can be at most {whole:.2f} for CelebA, its share in the whole set, not {r:g}.")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from empirical.data.downloads import Source
 from empirical.data.image_sets import UNKNOWN
 from empirical.data.originals import Originals, drawn
 from empirical.data.preprocessing import Preprocessing
@@ -18,14 +17,10 @@ from empirical.data.reading import read_image
 from empirical.data.sampling import VALIDATION_SHARE, alternate, generator, pick, sample
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
-from empirical.tasks.draft import Defaults, Draft, Part
+from empirical.tasks.base import Task
 from empirical.tasks.mnist import SIDE, TRAINING_DIGITS, digits
+from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError, listing
-
-OPTIONS = ("r", "id_digits", "ood_digits")
-DEFAULT_R, R_RANGE = 0.45, (0, 0.5)
-OWN_OOD = ("unseen-digits", "unseen-colours", "photos", "noise")
-DEFAULT_OOD: Defaults = {"spurious": OWN_OOD[:1], "nonspurious": OWN_OOD[1:]}
 
 # Two palettes; in each, the first class's colour comes first.
 ENVS = {"red": (255, 0, 0), "green": (0, 255, 0), "purple": (128, 0, 255), "pink": (255, 0, 128)}
@@ -35,53 +30,50 @@ PAPER_ID, PAPER_OOD = (0, 1), (5, 6, 7, 8, 9)
 NONSPURIOUS_SIZE, SWAPPED_OOD_DIGITS, RELEASED_OOD_SIDE = 2000, 500, 32
 
 
-def ood_sets(settings: Settings) -> tuple[tuple[str, ...], Defaults]:
-    return OWN_OOD, DEFAULT_OOD
+class ColorMNIST(Task):
+    options = ("r", "id_digits", "ood_digits")
+    default_r, r_range = 0.45, (0, 0.5)
+    preprocessing = Preprocessing(resize=SIDE, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+    pretrained = False
 
+    def own_ood(self) -> dict[str, str]:
+        return {"unseen-digits": "spurious"} | dict.fromkeys(["unseen-colours", "photos", "noise"], "nonspurious")
 
-def needs(settings: Settings, ood: list[str]) -> list[Source]:
-    return []
+    def load(self, as_listed: bool) -> Splits:
+        settings, r = self.settings, self.r
+        id_digits, ood_digits = _choose_digits(settings)
+        released, seed = settings.protocol == "released", settings.seed
 
+        pool = _in_every_colour(id_digits, test=False)
+        held = pool.by_source(lambda group: pick(group, VALIDATION_SHARE, "validation", seed))
+        train = _correlate(pool if released else pool[~held], r, 2, "train", seed)
+        val = train[np.isin(train.source, pool.source[held])] if released else _correlate(pool[held], r, 2, "val", seed)
+        every_colour = _in_every_colour(id_digits, test=True)
 
-def load(settings: Settings, as_listed: bool) -> Draft:
-    r = DEFAULT_R if settings.r is None else float(settings.r)
-    id_digits, ood_digits = _choose_digits(settings)
-    released, seed = settings.protocol == "released", settings.seed
-
-    pool = _in_every_colour(id_digits, test=False)
-    held = pool.by_source(lambda group: pick(group, VALIDATION_SHARE, "validation", seed))
-    train = _correlate(pool if released else pool[~held], r, 2, "train", seed)
-    val = train[np.isin(train.source, pool.source[held])] if released else _correlate(pool[held], r, 2, "val", seed)
-    every_colour = _in_every_colour(id_digits, test=True)
-
-    unseen = _unlabelled(_in_every_colour(ood_digits, test=True))
-    swapped = np.unique(unseen.source)[sample(len(unseen) // len(ENVS), SWAPPED_OOD_DIGITS, "swaps")]
-    own_size = settings.input_size in (None, SIDE) and settings.resize is None and settings.transform is None
-    return Draft(
-        name="colormnist",
-        variant=f"ColorMNIST (digits {listing(id_digits, 10)})",
-        as_in_paper=(id_digits, ood_digits) == (PAPER_ID, PAPER_OOD),
-        origin=fingerprint("colormnist", id_digits),
-        public=True,
-        classes=tuple(map(str, id_digits)),
-        envs=tuple(ENVS),
-        favours=(0, 1, 0, 1) if len(id_digits) == 2 else (UNKNOWN,) * len(ENVS),
-        r=r,
-        preprocessing=Preprocessing(resize=SIDE, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)),
-        pretrained=False,
-        train=train[generator("order", seed).permutation(len(train))],
-        val=val,
-        test=_correlate(every_colour, r, 1, "test") if released else every_colour,
-        swaps={"id": every_colour, "spurious": unseen[np.isin(unseen.source, swapped)]},
-        own_ood={
-            "unseen-digits": lambda: _on_red_or_green(ood_digits),
-            "unseen-colours": lambda: _on_unseen_colours(ood_digits),
-            "photos": _photos,
-            "noise": _noise,
-        },
-        default_ood=DEFAULT_OOD,
-        ood_resize=RELEASED_OOD_SIDE if released and own_size else None,
-    )
+        unseen = _in_every_colour(ood_digits, test=True)
+        unseen = replace(unseen, y=np.full(len(unseen), UNKNOWN))
+        swapped = np.unique(unseen.source)[sample(len(unseen) // len(ENVS), SWAPPED_OOD_DIGITS, "swaps")]
+        own_size = settings.input_size in (None, SIDE) and settings.resize is None and settings.transform is None
+        return Splits(
+            variant=f"ColorMNIST (digits {listing(id_digits, 10)})",
+            as_in_paper=(id_digits, ood_digits) == (PAPER_ID, PAPER_OOD),
+            origin=fingerprint("colormnist", id_digits),
+            public=True,
+            classes=tuple(map(str, id_digits)),
+            envs=tuple(ENVS),
+            favours=(0, 1, 0, 1) if len(id_digits) == 2 else (UNKNOWN,) * len(ENVS),
+            train=train[generator("order", seed).permutation(len(train))],
+            val=val,
+            test=_correlate(every_colour, r, 1, "test") if released else every_colour,
+            swaps={"id": every_colour, "spurious": unseen[np.isin(unseen.source, swapped)]},
+            own_ood={
+                "unseen-digits": lambda: _on_red_or_green(ood_digits),
+                "unseen-colours": lambda: _on_unseen_colours(ood_digits),
+                "photos": _photos,
+                "noise": _noise,
+            },
+            ood_resize=RELEASED_OOD_SIDE if released and own_size else None,
+        )
 
 
 def _choose_digits(settings: Settings) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -96,38 +88,34 @@ def _choose_digits(settings: Settings) -> tuple[tuple[int, ...], tuple[int, ...]
 
 
 @cache
-def _in_every_colour(classes: tuple[int, ...], test: bool) -> Part:
+def _in_every_colour(classes: tuple[int, ...], test: bool) -> Selection:
     """Each digit of these classes four times in a row, once in each environment."""
     digit = np.repeat(_find(classes, test), len(ENVS))
     env = np.arange(len(digit)) % len(ENVS)
     y = np.argmax(digits().labels[digit, None] == classes, axis=1)
-    return _part(digit, env, y, env)
+    return _selection(digit, env, y, env)
 
 
-def _correlate(every_colour: Part, r: float, palettes: int, *purpose: object) -> Part:
+def _correlate(every_colour: Selection, r: float, palettes: int, *purpose: object) -> Selection:
     """Keep each digit once per palette: in its class's colour for a share 2r of each class, else in the other."""
     y = every_colour.y[:: len(ENVS)]
-    env = [2 * palette + (y + ~pick(y, 2 * r, *purpose, palette)) % 2 for palette in range(palettes)]
+    env = [2 * palette + np.where(pick(y, 2 * r, *purpose, palette), y, y + 1) % 2 for palette in range(palettes)]
     return every_colour[(len(ENVS) * np.arange(len(y)) + env).T.ravel()]
 
 
-def _unlabelled(part: Part) -> Part:
-    return replace(part, y=np.full(len(part), UNKNOWN))
-
-
 @cache
-def _on_red_or_green(classes: tuple[int, ...]) -> Part:
+def _on_red_or_green(classes: tuple[int, ...]) -> Selection:
     digit = _find(classes, test=True)
     env = alternate(2 * digits().labels[digit] + _in_dev()[digit], "unseen digits").astype(np.int64)
-    return _part(digit, env, np.full(len(digit), UNKNOWN), env)
+    return _selection(digit, env, np.full(len(digit), UNKNOWN), env)
 
 
 @cache
-def _on_unseen_colours(classes: tuple[int, ...]) -> Part:
+def _on_unseen_colours(classes: tuple[int, ...]) -> Selection:
     digit = _find(classes, test=True)
     digit = digit[sample(len(digit), NONSPURIOUS_SIZE, "unseen colours")]
     unknown = np.full(len(digit), UNKNOWN)
-    return _part(digit, len(ENVS) + np.arange(len(digit)) % len(UNSEEN), unknown, unknown)
+    return _selection(digit, len(ENVS) + np.arange(len(digit)) % len(UNSEEN), unknown, unknown)
 
 
 def _find(classes: tuple[int, ...], test: bool) -> np.ndarray:
@@ -142,8 +130,8 @@ def _in_dev() -> np.ndarray:
     return alternate(labels + 10 * (np.arange(len(labels)) >= TRAINING_DIGITS), "half")
 
 
-def _part(digit: np.ndarray, colour: np.ndarray, y: np.ndarray, env: np.ndarray) -> Part:
-    return Part(_coloured(digit, colour), np.arange(len(digit)), y, env, digit, _in_dev()[digit])
+def _selection(digit: np.ndarray, colour: np.ndarray, y: np.ndarray, env: np.ndarray) -> Selection:
+    return Selection(_coloured(digit, colour), np.arange(len(digit)), y, env, digit, _in_dev()[digit])
 
 
 def _coloured(digit: np.ndarray, colour: np.ndarray) -> Originals:
@@ -163,7 +151,7 @@ def _eight_pixels() -> np.ndarray:
 
 
 @cache
-def _photos() -> Part:
+def _photos() -> Selection:
     """Crops of scikit-learn's two sample photos at quarter size, read without its slow import."""
     package = find_spec("sklearn")
     assert package and package.origin
@@ -180,14 +168,14 @@ def _photos() -> Part:
     def draw(ids: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(windows()[np.unravel_index(ids, shape)])
 
-    return Part.of(drawn("photos", places, SIDE, draw, "photo crop {}".format))
+    return Selection.of(drawn("photos", places, SIDE, draw, "photo crop {}".format))
 
 
 @cache
-def _noise() -> Part:
+def _noise() -> Selection:
     @cache
     def noise() -> np.ndarray:
         values = generator("noise").normal(127.5, 63.75, (NONSPURIOUS_SIZE, SIDE, SIDE, 3))
         return values.round().clip(0, 255).astype(np.uint8)
 
-    return Part.of(drawn("noise", np.arange(NONSPURIOUS_SIZE), SIDE, lambda ids: noise()[ids], "noise {}".format))
+    return Selection.of(drawn("noise", np.arange(NONSPURIOUS_SIZE), SIDE, lambda ids: noise()[ids], "noise {}".format))

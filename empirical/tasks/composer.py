@@ -11,7 +11,7 @@ from empirical.data.downloads import CUB, CUB_MASKS, PLACES
 from empirical.data.originals import Originals, from_files
 from empirical.data.reading import images_in
 from empirical.data.sampling import VALIDATION_SHARE, alternate, generator, pick
-from empirical.tasks.draft import Part
+from empirical.tasks.splits import Selection
 from theory.support.delimited import read_text
 from theory.support.errors import InputError
 
@@ -33,7 +33,7 @@ def is_waterbird(species: str) -> bool:
     return bool(WATERBIRD.search(species.lower().replace("_", " ")))
 
 
-def compose(data_dir: str, r: float, seed: int) -> tuple[Part, Part, Part, Callable[[], Part]]:
+def compose(data_dir: str, r: float, seed: int) -> tuple[Selection, Selection, Selection, Callable[[], Selection]]:
     """Training, validation and test images, and the backgrounds that none of them shows.
 
     Each training bird is composed in both habitats, so that r and the seed only choose among the same images.
@@ -55,8 +55,8 @@ def compose(data_dir: str, r: float, seed: int) -> tuple[Part, Part, Part, Calla
 
     photos = from_files([f"{cub}/images/{name}" for name in names], upright=False)  # as their masks lie
     cutouts = from_files([f"{masks}/{name.rpartition('.')[0]}.png" for name in names])
-    everything = Part(_composites(photos, cutouts, bird, background), np.arange(len(bird)), y[bird], env, bird)
-    habitat_shown = (y[trained] + ~pick(y[trained], r, "habitat", seed)) % 2
+    everything = Selection(_composites(photos, cutouts, bird, background), np.arange(len(bird)), y[bird], env, bird)
+    habitat_shown = np.where(pick(y[trained], r, "habitat", seed), y[trained], 1 - y[trained])
     return (
         everything[np.arange(len(trained)) + len(trained) * habitat_shown],
         everything[split[bird] == VAL],
@@ -65,7 +65,7 @@ def compose(data_dir: str, r: float, seed: int) -> tuple[Part, Part, Part, Calla
     )
 
 
-def unused_places(data_dir: str, used: list[str]) -> Part:
+def unused_places(data_dir: str, used: list[str]) -> Selection:
     """The land and water images other than `used`, which are named from Places' top folder."""
     top = PLACES.locate(data_dir)
     taken = {top / name.lstrip("/") for name in used}
@@ -75,9 +75,9 @@ def unused_places(data_dir: str, used: list[str]) -> Part:
     return _backgrounds(unused)
 
 
-def _backgrounds(paths: list[list[str]]) -> Part:
+def _backgrounds(paths: list[list[str]]) -> Selection:
     land, water = paths
-    return Part.of(from_files(land + water), env=np.repeat([0, 1], [len(land), len(water)]))
+    return Selection.of(from_files(land + water), env=np.repeat([0, 1], [len(land), len(water)]))
 
 
 def _places(data_dir: str) -> list[list[str]]:

@@ -3,7 +3,6 @@
 import hashlib
 import warnings
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +13,9 @@ from empirical.data.downloads import STANDARD_OOD
 from empirical.data.image_sets import UNKNOWN
 from empirical.data.originals import drawn, from_files, stamp
 from empirical.data.reading import images_in
-from empirical.settings import Settings
-from empirical.tasks.draft import Defaults, Draft, Part
+from empirical.tasks.base import Task
+from empirical.tasks.examples import held_out
+from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError
 
 
@@ -26,40 +26,37 @@ class Request:
     folder: bool
 
 
-def requests(settings: Settings, own: Collection[str], defaults: Defaults) -> list[Request]:
-    """A bare word that names a set means that set. Anything else is a folder."""
+def requests(task: Task) -> list[Request]:
+    """A bare word that names a set means that set. Anything else is a folder. A held-out class is always a set."""
+    settings, own = task.settings, task.own_ood()
+    defaults = own | dict.fromkeys(task.standard_ood, "nonspurious")
     found = []
     for kind, named in ("spurious", settings.spurious_ood), ("nonspurious", settings.nonspurious_ood):
-        for text in map(str, defaults[kind] if named is None else named):
+        for text in [name for name in defaults if defaults[name] == kind] if named is None else map(str, named):
             name = text if text in own else text.lower()
             if name in own or name in STANDARD_OOD:
                 found.append(Request(kind, name, False))
             else:
                 found.append(Request(kind, str(Path(text).expanduser().resolve()) if text else "", True))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(found + [Request("spurious", name, False) for name in held_out(settings)]))
 
 
-def missing(request: Request, own: Collection[str], data_dir: str) -> str | None:
-    """Why this set cannot be had, if so."""
+def why_missing(request: Request, task: Task) -> str | None:
+    spec, own, data_dir = request.spec, task.own_ood(), task.settings.data_dir
     if request.folder:
-        names = ", ".join(dict.fromkeys([*own, *STANDARD_OOD]))
-        there = request.spec and Path(request.spec).is_dir()
-        return None if there else f"Unknown OOD set: {request.spec!r} is not a folder. Give one, or one of: {names}."
-    if request.spec in own or STANDARD_OOD[request.spec].find(data_dir):
+        advice = f"Give one, or one of: {', '.join(own | STANDARD_OOD)}."
+        return None if spec and Path(spec).is_dir() else f"Unknown OOD set: {spec!r} is not a folder. {advice}"
+    if spec in own or STANDARD_OOD[spec].find(data_dir):
         return None
-    folder = f" For the folder of that name, write ./{request.spec}." if Path(request.spec).is_dir() else ""
-    return STANDARD_OOD[request.spec].advice(data_dir) + folder
+    folder = f" For the folder of that name, write ./{spec}." if Path(spec).is_dir() else ""
+    return STANDARD_OOD[spec].advice(data_dir) + folder
 
 
-def gather(draft: Draft, settings: Settings) -> dict[str, tuple[Request, Part]]:
+def gather(task: Task, splits: Splits, asked: list[Request]) -> dict[str, tuple[Request, Selection]]:
     """Every OOD set asked for, under a name of its own."""
-    asked = requests(settings, draft.own_ood, draft.default_ood)
-    asked = list(dict.fromkeys(asked + [Request("spurious", name, False) for name in draft.held_out]))
-    if lines := [line for request in asked if (line := missing(request, draft.own_ood, settings.data_dir))]:
-        raise InputError(" ".join(lines))
     if twice := [spec for spec, count in Counter(request.spec for request in asked).items() if count > 1]:
         raise InputError(f"{twice[0]} is named as both spurious and non-spurious OOD. Choose one.")
-    return {_name(request, asked): (request, _load(request, draft, settings.data_dir)) for request in asked}
+    return {_name(request, asked): (request, _load(request, splits, task.settings.data_dir)) for request in asked}
 
 
 def _name(request: Request, asked: list[Request]) -> str:
@@ -70,32 +67,32 @@ def _name(request: Request, asked: list[Request]) -> str:
     return "/".join(next(unique, [request.spec])) if request.folder else request.spec
 
 
-def _load(request: Request, draft: Draft, data_dir: str) -> Part:
+def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
     spec = request.spec
     if request.folder:
-        return _folder(Path(spec), draft.envs)
-    if spec in draft.own_ood:
-        return draft.own_ood[spec]()
+        return _folder(Path(spec), splits.envs)
+    if spec in splits.own_ood:
+        return splits.own_ood[spec]()
     place = STANDARD_OOD[spec].locate(data_dir)
     if Path(spec).is_dir() and not place.resolve().is_relative_to(Path(spec).resolve()):
         warnings.warn(f"{spec} means the standard set in {place}. For the folder, write ./{spec}.", stacklevel=2)
     return _svhn(place / STANDARD_OOD[spec].marks[0]) if spec == "svhn" else _folder(place, ())
 
 
-def _folder(folder: Path, envs: tuple[str, ...]) -> Part:
+def _folder(folder: Path, envs: tuple[str, ...]) -> Selection:
     """An image's environment is known if a folder around it, up to the one given, is named after one."""
     paths = images_in(folder)
     index = {name.casefold(): env for env, name in enumerate(envs)}
     start = len(str(folder.parent))
 
     def env(path: str) -> int:
-        around = path[start:].replace("\\", "/").casefold().split("/")[-2::-1]
-        return next((index[name] for name in around if name in index), UNKNOWN)
+        *around, _ = path[start:].replace("\\", "/").casefold().split("/")
+        return next((index[name] for name in reversed(around) if name in index), UNKNOWN)
 
-    return Part.of(from_files(paths), env=np.array([env(path) for path in paths]))
+    return Selection.of(from_files(paths), env=np.array([env(path) for path in paths]))
 
 
-def _svhn(file: Path) -> Part:
+def _svhn(file: Path) -> Selection:
     def write(path: Path) -> None:
         from scipy.io import loadmat
 
@@ -108,4 +105,5 @@ def _svhn(file: Path) -> Part:
     version = stamp([str(file)])
     images = cached(f"svhn-{version}", write)
     digest = cached(f"digest-{version}", lambda path: np.save(path, [hashlib.sha256(images.data).hexdigest()]))
-    return Part.of(drawn(str(digest[0]), np.arange(len(images)), 32, np.asarray(images).__getitem__, "SVHN {}".format))
+    draw = np.asarray(images).__getitem__
+    return Selection.of(drawn(str(digest[0]), np.arange(len(images)), 32, draw, "SVHN {}".format))

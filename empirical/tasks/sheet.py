@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from empirical.data.decoding import Resized, describe_broken, refusal
+from empirical.data.decoding import describe_broken, refusal
 from empirical.data.image_sets import UNKNOWN, ImageSet
 from empirical.data.preprocessing import input_side
 from empirical.data.reading import BrokenImage
@@ -58,7 +58,6 @@ def _short(name: str) -> str:
 
 def _examples(data: ImageSet, members: np.ndarray, side: int) -> np.ndarray:
     images = data.images
-    assert isinstance(images, Resized)
     tiles = np.full((EXAMPLES, side, side, 3), 255, np.uint8)
     for tile, row in zip(tiles, images.rows[members[sample(len(members), EXAMPLES, "sheet")]], strict=False):
         try:

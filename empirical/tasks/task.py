@@ -19,15 +19,23 @@ class OODSet:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskData:
-    name: str
+class Description:
+    """What a task says of its data."""
+
     variant: str  # enough that a stand-in cannot pass for the paper's data
-    as_in_paper: bool
     origin: str  # fingerprint of the data that the splits are drawn from; the same for every r and seed
-    public: bool  # may its pictures appear in a report unasked?
     classes: tuple[str, ...]
     envs: tuple[str, ...]
     favours: tuple[int, ...]  # per environment, the class that it points to, or UNKNOWN
+    attributes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the values that each one can take
+    as_in_paper: bool = False
+    public: bool = False  # may its pictures appear in a report unasked?
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskData(Description):
+    name: str
+    dataset: str  # the `--dataset` that names it from any folder
     r: float | None  # as asked for, or the task's default
     realised_r: float | None  # as counted in the training set
     preprocessing: Preprocessing
@@ -36,7 +44,6 @@ class TaskData:
     val: ImageSet | None
     test: ImageSet
     ood: dict[str, OODSet]
-    attributes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the values that each one can take
     swaps: dict[str, ImageSet] = field(default_factory=dict)  # "id", "spurious": each source in every environment
 
     @property

@@ -8,76 +8,74 @@ from pathlib import Path
 
 import numpy as np
 
-from empirical.data.downloads import CUB, CUB_MASKS, PAPER_NONSPURIOUS, PLACES, WATERBIRDS, Source
+from empirical.data.downloads import CUB, CUB_MASKS, PAPER_NONSPURIOUS, PLACES, WATERBIRDS, Download
 from empirical.data.groups import count_groups
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Augmentation, Preprocessing
 from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
-from empirical.settings import Settings
-from empirical.tasks import composer
-from empirical.tasks.draft import Defaults, Draft, Part
+from empirical.tasks.base import Task
+from empirical.tasks.composer import compose, unused_places
+from empirical.tasks.splits import Selection, Splits
 from theory.support.delimited import read_table
 from theory.support.errors import InputError, choose
 
-OPTIONS = ("r", "variant")
-OFFICIAL_R, R_RANGE = 0.95, (0.5, 1)
-DEFAULT_OOD: Defaults = {"spurious": ("places",), "nonspurious": PAPER_NONSPURIOUS}
+OFFICIAL_R = 0.95
 VARIANTS = {"ready-made": [WATERBIRDS], "composed": [CUB, CUB_MASKS, PLACES]}
 BIRDS, PHOTO_SIDE = 11_788, 500  # CUB's photos, and the longer side of most
 
 
-def ood_sets(settings: Settings) -> tuple[tuple[str, ...], Defaults]:
-    return ("places",), DEFAULT_OOD
+class Waterbirds(Task):
+    options = ("r", "variant")
+    default_r, r_range = OFFICIAL_R, (0.5, 1)
+    standard_ood = PAPER_NONSPURIOUS
+    preprocessing = Preprocessing(resize=(256, 256), crop=224, augmentation=Augmentation())
+
+    def own_ood(self) -> dict[str, str]:
+        return {"places": "spurious"}
+
+    def downloads(self, ood: list[str]) -> list[Download]:
+        needed = VARIANTS[self._variant()]
+        return [*needed, PLACES] if "places" in ood and PLACES not in needed else needed
+
+    def _variant(self) -> str:
+        """The one asked for, else the first that is on disk."""
+        there = (name for name, needed in VARIANTS.items() if all(each.find(self.settings.data_dir) for each in needed))
+        return choose("variant", self.settings.variant or next(there, "ready-made"), VARIANTS)
+
+    def load(self, as_listed: bool) -> Splits:
+        settings, r, variant = self.settings, self.r, self._variant()
+        if variant == "composed":
+            train, val, test, backgrounds = compose(settings.data_dir, r, settings.seed)
+            birds, detail = len(train) + len(val) + len(test), f"{PLACES.locate(settings.data_dir).name} backgrounds, "
+            origin = test.originals.fingerprint
+        else:
+            everything, split, used = _read(WATERBIRDS.locate(settings.data_dir))
+            train, val, test = (everything[split == code] for code in range(3))
+            if r != OFFICIAL_R:
+                train, val = _resample(everything[split < 2], r, settings.seed).hold_out(settings.seed)
+            birds, detail = len(everything), ""
+            backgrounds = partial(unused_places, settings.data_dir, used)
+            origin = fingerprint(test.originals.fingerprint, everything.y, everything.env, split)
+
+        sizes = test.originals.sizes[test.originals.sizes.all(axis=1)]
+        side = int(np.median(sizes.max(axis=1))) if len(sizes) else 0
+        whole = variant == "composed" or r == OFFICIAL_R
+        return Splits(
+            variant=f"Waterbirds{'' if side == PHOTO_SIDE else f'-{side}'} ({variant}, {detail}{birds:,} birds)",
+            as_in_paper=whole and (birds, side) == (BIRDS, PHOTO_SIDE),
+            origin=origin,
+            classes=("landbird", "waterbird"),
+            envs=("land", "water"),
+            favours=(0, 1),
+            train=train,
+            val=val,
+            test=test,
+            own_ood={"places": backgrounds},
+        )
 
 
-def needs(settings: Settings, ood: list[str]) -> list[Source]:
-    return list(dict.fromkeys(VARIANTS[_variant(settings)] + [PLACES] * ("places" in ood)))
-
-
-def _variant(settings: Settings) -> str:
-    """The one asked for, else the first that is on disk."""
-    there = (name for name, sources in VARIANTS.items() if all(source.find(settings.data_dir) for source in sources))
-    return choose("variant", settings.variant or next(there, "ready-made"), VARIANTS)
-
-
-def load(settings: Settings, as_listed: bool) -> Draft:
-    r, variant = OFFICIAL_R if settings.r is None else float(settings.r), _variant(settings)
-    if variant == "composed":
-        train, val, test, backgrounds = composer.compose(settings.data_dir, r, settings.seed)
-        birds, detail = len(train) + len(val) + len(test), f"{PLACES.locate(settings.data_dir).name} backgrounds, "
-        origin = test.originals.fingerprint
-    else:
-        everything, split, used = _read(WATERBIRDS.locate(settings.data_dir))
-        train, val, test = (everything[split == code] for code in range(3))
-        if r != OFFICIAL_R:
-            train, val = _resample(everything[split < 2], r, settings.seed).hold_out(settings.seed)
-        birds, detail = len(everything), ""
-        backgrounds = partial(composer.unused_places, settings.data_dir, used)
-        origin = fingerprint(test.originals.fingerprint, everything.y, everything.env, split)
-
-    sizes = test.originals.sizes[test.originals.sizes.all(axis=1)]
-    side = int(np.median(sizes.max(axis=1))) if len(sizes) else 0
-    whole = variant == "composed" or r == OFFICIAL_R
-    return Draft(
-        name="waterbirds",
-        variant=f"Waterbirds{'' if side == PHOTO_SIDE else f'-{side}'} ({variant}, {detail}{birds:,} birds)",
-        as_in_paper=whole and (birds, side) == (BIRDS, PHOTO_SIDE),
-        origin=origin,
-        classes=("landbird", "waterbird"),
-        envs=("land", "water"),
-        favours=(0, 1),
-        r=r,
-        preprocessing=Preprocessing(resize=(256, 256), crop=224, augmentation=Augmentation()),
-        train=train,
-        val=val,
-        test=test,
-        own_ood={"places": backgrounds},
-        default_ood=DEFAULT_OOD,
-    )
-
-
-def _read(folder: Path) -> tuple[Part, np.ndarray, list[str]]:
+def _read(folder: Path) -> tuple[Selection, np.ndarray, list[str]]:
     """All the images, the split of each, and the backgrounds that they use."""
     table = read_table(folder / "metadata.csv", ("img_filename", "y", "split", "place", "place_filename"))
 
@@ -92,10 +90,10 @@ def _read(folder: Path) -> tuple[Part, np.ndarray, list[str]]:
     if len(np.unique(split)) < 3:
         raise InputError(f"{table.path} must have rows for each of the splits 0, 1 and 2. Fetch it again.")
     originals = from_files([f"{folder}/{name}" for name in table.column("img_filename")])
-    return Part.of(originals, y, env), split, table.column("place_filename")
+    return Selection.of(originals, y, env), split, table.column("place_filename")
 
 
-def _resample(pool: Part, r: float, seed: int) -> Part:
+def _resample(pool: Selection, r: float, seed: int) -> Selection:
     """As many birds of each class as every r allows, so that r does not change the size of the training set."""
     counts = count_groups(pool.y, pool.env, 2, 2)
     order = generator("resample", seed).permutation(len(pool))

@@ -11,10 +11,12 @@ import pytest
 from generated_data import picture, pictures
 from PIL import Image
 
-from empirical.data import cache, decode_batches, list_images
-from empirical.data.decoding import Resized
+from empirical.data import cache
+from empirical.data.decoding import decode_batches
+from empirical.data.image_sets import Images
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Preprocessing, resizer
+from empirical.data.reading import list_images
 from theory.support.errors import InputError
 
 
@@ -34,7 +36,7 @@ def opened(monkeypatch):
 def images(folder, resize=6, rows=None):
     originals = from_files([str(path) for path in list_images([folder])])
     rows = np.arange(len(originals)) if rows is None else np.array(rows)
-    return Resized(originals, rows, resizer(Preprocessing(resize=resize)))
+    return Images(originals, rows, resizer(Preprocessing(resize=resize)))
 
 
 def test_the_cache_gives_what_direct_decoding_does(tmp_path):

@@ -7,7 +7,7 @@ from PIL import Image
 from empirical.data.decoding import decode_batches
 from empirical.settings import Settings
 from empirical.tasks import load_task
-from empirical.tasks.celeba import PREPROCESSING
+from empirical.tasks.celeba import CelebA
 from theory.support.errors import InputError
 
 
@@ -60,7 +60,7 @@ def test_the_test_set_is_balanced_by_weights_unless_released(data):
 def test_the_crop_is_the_middle_178_pixels(tmp_path):
     face = Image.fromarray(np.arange(218, dtype=np.uint8)[:, None].repeat(178, axis=1)).convert("RGB")
     face.save(tmp_path / "face.png")
-    (ours,) = decode_batches([tmp_path / "face.png"], PREPROCESSING)
+    (ours,) = decode_batches([tmp_path / "face.png"], CelebA.preprocessing)
     papers = face.crop((0, 20, 178, 198)).resize((224, 224), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(ours[0, 25:249].astype(int), np.asarray(papers), atol=1)
 

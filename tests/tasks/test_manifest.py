@@ -117,7 +117,7 @@ def test_more_rows_elsewhere_leave_the_training_set_as_it_was(file):
         ("train,NA", "train,na", "'NA' and 'na' differ only in letter case"),
         ("north", "North", "'North' and 'north' differ only in letter case"),
         ("test,NA", "test,new", "no train rows for 'new'"),
-        ("images/2.png,train,01", "images/1.png,train,NA", "lines 2 and 3 disagree"),
+        ("images/2.png,train,01", "images/1.png,train,NA", "line 2 and line 3 disagree"),
         ("images/41.png", "images/../images/1.png", r"two splits: .*1\.png \(train, line 2\) = .*\(test, line 42\)"),
     ],
 )

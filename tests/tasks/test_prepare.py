@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from empirical.data.downloads import CELEBA, CUB, CUB_MASKS, STANDARD_OOD, WATERBIRDS
-from empirical.tasks.prepare import prepare, sources_of
+from empirical.data.fetching import prepare
+from empirical.tasks.loading import downloads_of
 from theory.support.errors import InputError
 
 TOP = "waterbird_complete95_forest2water2"
@@ -136,7 +137,7 @@ def test_several_at_once_download_once(host, tmp_path):
 @pytest.mark.parametrize("inside", [f"{TOP}/", f"waterbirds/{TOP}/", "./"])
 def test_a_local_archive_replaces_every_download(tmp_path, inside):
     (file := tmp_path / "mine.tgz").write_bytes(archive(f"{inside}metadata.csv"))
-    outcomes = prepare(sources_of("waterbirds", tmp_path / "data"), tmp_path / "data", [file])
+    outcomes = prepare(downloads_of("waterbirds", tmp_path / "data"), tmp_path / "data", [file])
     assert [outcome.status for outcome in outcomes] == ["installed"] + ["missing"] * 4
     assert (tmp_path / "data" / "waterbirds" / TOP / "metadata.csv").exists() and file.exists()
 
@@ -144,7 +145,7 @@ def test_a_local_archive_replaces_every_download(tmp_path, inside):
 def test_a_local_archive_is_checked_too(tmp_path):
     (file := tmp_path / "iSUN.tar.gz").write_bytes(GOOD)
     with pytest.raises(InputError, match="but iSUN has"):
-        prepare(sources_of("waterbirds", tmp_path), tmp_path, [file])
+        prepare(downloads_of("waterbirds", tmp_path), tmp_path, [file])
     with pytest.raises(InputError, match="is not a file"):
         prepare([WATERBIRDS], tmp_path, [tmp_path / "absent"])
 

@@ -3,10 +3,11 @@ import pytest
 from generated_data import picture, pictures
 from PIL import Image
 
-from empirical.data import cache, decode_batches, list_images
+from empirical.data import cache
+from empirical.data.decoding import decode_batches
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Preprocessing
-from empirical.data.reading import BrokenImage, read_image
+from empirical.data.reading import BrokenImage, list_images, read_image
 from theory.support.errors import InputError
 
 

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import UNKNOWN
 from empirical.data.originals import Originals
-from empirical.data.preprocessing import Preprocessing
 from empirical.data.sampling import VALIDATION_SHARE, alternate, pick
-
-Defaults = dict[str, tuple[str, ...]]  # the names of a task's OOD sets, by type
+from empirical.tasks.task import Description
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Selection:
     """Rows of some originals, and what is known about each."""
 
     originals: Originals
@@ -24,7 +22,8 @@ class Part:
     y: np.ndarray
     env: np.ndarray
     source: np.ndarray
-    dev: np.ndarray | None = None  # which rows lie in the dev half, if that has to agree with another part
+    dev: np.ndarray | None = None  # which rows lie in the dev half, if that has to agree with another set
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, originals: Originals, y: np.ndarray | int = UNKNOWN, env: np.ndarray | int = UNKNOWN) -> Self:
@@ -37,8 +36,12 @@ class Part:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray) -> Self:
-        arrays = {name: value[index] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays)
+        arrays: Any = {name: value[index] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **arrays, attributes={name: values[index] for name, values in self.attributes.items()})
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.originals.ids[self.rows]
 
     def by_source(self, mark: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Let `mark` choose among the sources, given the group of each, and spread its choice over their rows."""
@@ -46,7 +49,7 @@ class Part:
         return mark(group_numbers(self.y, self.env)[first])[source]
 
     def hold_out(self, seed: int) -> tuple[Self, Self]:
-        """Training and validation parts that share no source, with each group in the same proportion."""
+        """Training and validation sets that share no source, with each group in the same proportion."""
         held = self.by_source(lambda group: pick(group, VALIDATION_SHARE, "validation", seed))
         return self[~held], self[held]
 
@@ -58,25 +61,10 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Draft:
-    """The fields that `TaskData` also has mean the same there."""
-
-    name: str
-    variant: str
-    as_in_paper: bool
-    origin: str
-    public: bool = False
-    classes: tuple[str, ...]
-    envs: tuple[str, ...]
-    favours: tuple[int, ...]
-    r: float | None
-    preprocessing: Preprocessing
-    pretrained: bool = True
-    train: Part | None
-    val: Part | None
-    test: Part
-    swaps: dict[str, Part] = field(default_factory=dict)
-    own_ood: dict[str, Callable[[], Part]]  # the sets that only this task can make
-    default_ood: Defaults
-    held_out: tuple[str, ...] = ()  # own spurious sets that stay when the user names others
+class Splits(Description):
+    train: Selection | None
+    val: Selection | None
+    test: Selection
+    own_ood: dict[str, Callable[[], Selection]]  # makes each of the task's own OOD sets
+    swaps: dict[str, Selection] = field(default_factory=dict)
     ood_resize: int | None = None  # only where the released code treats OOD images differently

@@ -1,0 +1,104 @@
+"""From a task's splits to the sets of a run: the steps that are the same for every data set."""
+
+import warnings
+from dataclasses import fields, replace
+
+import numpy as np
+
+from empirical.data.control import control
+from empirical.data.decoding import decode, describe_broken
+from empirical.data.groups import balanced_weights, count_groups, realised_r
+from empirical.data.image_sets import UNKNOWN, Images, ImageSet
+from empirical.data.originals import FILES
+from empirical.data.preprocessing import Resizer, input_side, override, resizer
+from empirical.data.sampling import sample
+from empirical.tasks.base import Task
+from empirical.tasks.examples import given_classes
+from empirical.tasks.ood import Request, gather
+from empirical.tasks.splits import Selection, Splits
+from empirical.tasks.task import Description, OODSet, TaskData
+from theory.support.errors import InputError, listing
+
+RELEASED_OOD_SIZE = 2000
+
+
+def assemble(task: Task, splits: Splits, asked: list[Request]) -> TaskData:
+    settings = task.settings
+    half, controlled = settings.half, settings.protocol == "controlled"
+    classes = given_classes(settings) or splits.classes
+    if sorted(classes) != sorted(splits.classes):
+        raise InputError(f"--classes must put {listing(splits.classes, 10)} in order, not {listing(classes, 10)}.")
+    new_label = np.array([*map(classes.index, splits.classes), UNKNOWN])  # UNKNOWN indexes the last entry
+    splits = replace(splits, classes=classes, favours=tuple(new_label[list(splits.favours)].tolist()))
+    preprocessing = override(task.preprocessing, settings)
+    usual = resizer(preprocessing, splits.test.originals.sizes[0])
+    for_ood = resizer(replace(preprocessing, resize=splits.ood_resize)) if splits.ood_resize else usual
+
+    def image_set(what: str, chosen: Selection, half: str, balance: bool = False, resize: Resizer = usual) -> ImageSet:
+        chosen = replace(chosen, y=new_label[chosen.y]).half(half)
+        if settings.skip_broken and not chosen.originals.draw:
+            chosen = _without_broken(chosen, resize)
+        if not len(chosen):
+            raise InputError(f"The {what} set has no images{'' if half == 'all' else f' in its {half} half'}.")
+        weight = balanced_weights(chosen.y, chosen.env) if balance else np.ones(len(chosen))
+        images = Images(chosen.originals, chosen.rows, resize)
+        if not images.sizes().all():
+            images.pixels()  # a header is broken: refuse that file now, along with those that only decoding reveals
+        y, env, source = chosen.y, chosen.env.copy(), chosen.source.copy()
+        return ImageSet(images=images, y=y, env=env, weight=weight, source=source, attributes=chosen.attributes)
+
+    train = None if splits.train is None else image_set("training", splits.train, "all")
+    val = None if splits.val is None else image_set("validation", splits.val, "all", balance=controlled)
+    test = image_set("test", splits.test, half, balance=controlled)
+    swaps = {name: image_set(f"swapped {name}", chosen, half) for name, chosen in splits.swaps.items()}
+    _warn_of_empty_groups(splits, {"train": train, "val": val, "test": swaps.get("id", test)})
+
+    ood = {}
+    for name, (request, chosen) in gather(task, splits, asked).items():
+        if request.folder:
+            _refuse_id_images(name, chosen, splits)
+        if not controlled:
+            chosen = chosen[sample(len(chosen), RELEASED_OOD_SIZE, "released")]
+        data = image_set(f"OOD {name!r}", chosen, half, resize=for_ood)
+        matched = control(test, data.images.sizes(), for_ood)
+        ood[name] = OODSet(type=request.type, spec=request.spec, data=data, control=matched)
+
+    described = {each.name: getattr(splits, each.name) for each in fields(Description)}
+    described["as_in_paper"] &= input_side(preprocessing) == input_side(task.preprocessing)
+    described["public"] &= all(request.spec in splits.own_ood for request in asked)
+    return TaskData(
+        **described,
+        name=task.name,
+        dataset=settings.dataset,
+        r=task.r,
+        realised_r=realised_r(train.y, train.env, splits.favours) if train else None,
+        preprocessing=preprocessing,
+        pretrained=task.pretrained,
+        train=train,
+        val=val,
+        test=test,
+        ood=ood,
+        swaps={name: test if swap.fingerprint == test.fingerprint else swap for name, swap in swaps.items()},
+    )
+
+
+def _without_broken(chosen: Selection, resize: Resizer) -> Selection:
+    broken = decode(chosen.originals, resize)[1][chosen.rows]
+    if names := describe_broken(chosen.originals, chosen.rows[broken]):
+        warnings.warn(f"Left out {len(names)} broken image(s): {listing(names)}.", stacklevel=2)
+    return chosen[~broken]
+
+
+def _refuse_id_images(name: str, chosen: Selection, splits: Splits) -> None:
+    inside = [split.ids for split in (splits.train, splits.val, splits.test) if split and split.originals.kind == FILES]
+    if inside and (both := chosen[np.isin(chosen.ids, np.concatenate(inside))]):
+        names = listing(map(both.originals.name, both.rows))
+        raise InputError(f"The OOD set {name!r} holds {len(both)} of the task's ID images: {names}. Remove them.")
+
+
+def _warn_of_empty_groups(splits: Splits, sets: dict[str, ImageSet | None]) -> None:
+    for name, split in sets.items():
+        if split is not None:
+            empty = np.argwhere(count_groups(split.y, split.env, len(splits.classes), len(splits.envs)) == 0)
+            if names := [f"{splits.classes[y]} in {splits.envs[env]}" for y, env in empty]:
+                warnings.warn(f"The {name} split has no image of {listing(names)}.", stacklevel=2)

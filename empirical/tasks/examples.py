@@ -1,0 +1,180 @@
+"""From a list of labelled images, such as a manifest's rows, to a task's splits."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from empirical.data.groups import favoured_classes
+from empirical.data.image_sets import UNKNOWN
+from empirical.data.originals import Originals, from_arrays, from_files
+from empirical.fingerprint import fingerprint
+from empirical.settings import Settings
+from empirical.tasks.splits import Selection, Splits
+from theory.support.errors import InputError, listing
+
+ID_SPLITS, OOD_SPLITS = ("train", "val", "test"), ("spurious", "nonspurious")
+SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+MOST_GROUPS, MOST_OOD_SETS = 100_000, 200
+
+
+class Example(NamedTuple):
+    image: Any  # a file's path, or an array of height x width (x 3) bytes
+    split: str  # train, val, test, spurious or nonspurious
+    label: Any = ""  # in an OOD split, the name of the set
+    env: Any = ""
+    attributes: Mapping[str, Any] = {}  # further labels, by name
+    where: str = ""  # for messages, such as "line 3"
+
+
+class Examples:
+    """Examples, checked and with their labels as text. Those of a held-out class become a spurious OOD set."""
+
+    def __init__(self, examples: Iterable[Example], file: Path, settings: Settings) -> None:
+        self.file, self.settings, self.folder = file, settings, str(file.absolute().parent)
+        rows = _hold_out([self._tidy(row, number) for number, row in enumerate(examples, 1)], held_out(settings))
+        spurious = {row.label for row in rows if row.split == "spurious"}
+        self.rows = [
+            row._replace(label=f"{row.label}-nonspurious")
+            if row.split == "nonspurious" and row.label in spurious
+            else row
+            for row in rows
+        ]
+        self.ood_types = dict(sorted({(row.label, row.split) for row in self.rows if row.split in OOD_SPLITS}))
+        if (count := len(self.ood_types)) > MOST_OOD_SETS:
+            raise InputError(f"{file} names {count} OOD sets, over {MOST_OOD_SETS}. Give the rows of a set one label.")
+
+    def splits(self, variant: str, as_listed: bool) -> Splits:
+        file, rows = self.file, self.rows
+        inside = [row for row in rows if row.split in ID_SPLITS]
+        for needed in ("test",) if as_listed else ("train", "test"):
+            if not any(row.split == needed for row in inside):
+                other = " To audit a trained network, use `spood empirical evaluate`." if needed == "train" else ""
+                raise InputError(f"{file} has no {needed} rows. Add some.{other}")
+        classes, envs = self._classes(inside, as_listed), self._distinct((row.env for row in inside), "environments")
+        if len(classes) * len(envs) > MOST_GROUPS:
+            raise InputError(f"{file} has {len(classes)} labels × {len(envs)} environments, over {MOST_GROUPS:,}.")
+        names = dict.fromkeys(name for row in inside for name in row.attributes)
+        columns = {name: [_text(row.attributes.get(name)) for row in rows] for name in names}
+        attributes = {name: self._distinct(filter(None, cells), f"values of {name}") for name, cells in columns.items()}
+
+        images = [row.image for row in rows]
+        originals = from_files(images) if all(isinstance(image, str) for image in images) else from_arrays(images)
+        self._refuse_repeats(originals)
+        y = _indices([row.label if row.split in ID_SPLITS else None for row in rows], classes)
+        env = _indices([row.env.casefold() for row in rows], map(str.casefold, envs))
+        labels = {name: _indices(columns[name], values) for name, values in attributes.items()}
+        select = partial(self._select, replace(Selection.of(originals, y, env), attributes=labels))
+
+        train, val, test = map(select, ID_SPLITS)
+        origin = fingerprint(classes, envs, *((each.ids, each.y, each.env) for each in (train, val, test)))
+        favours = favoured_classes(train.y, train.env, len(classes), len(envs))
+        if not as_listed and not val:
+            train, val = train.hold_out(self.settings.seed)
+            if not val:
+                raise InputError(f"{file} has too few train rows to spare any for validation. Add train or val rows.")
+        return Splits(
+            variant=variant,
+            origin=origin,
+            classes=classes,
+            envs=envs,
+            favours=favours,
+            attributes=attributes,
+            train=train or None,
+            val=val or None,
+            test=test,
+            own_ood={name: partial(select, kind, name) for name, kind in self.ood_types.items()},
+        )
+
+    def _select(self, everything: Selection, split: str, label: str | None = None) -> Selection:
+        chosen = everything[np.array([row.split == split and label in (None, row.label) for row in self.rows])]
+        return replace(chosen, source=np.unique(chosen.source, return_inverse=True)[1])  # whatever other rows there are
+
+    def _tidy(self, row: Example, number: int) -> Example:
+        image, label, env, where = row.image, _text(row.label), _text(row.env), row.where or f"example {number}"
+        split = re.sub(r"[\s_-]", "", row.split.lower())
+        split = SPELLINGS.get(split, split)
+        if split not in ID_SPLITS + OOD_SPLITS:
+            raise InputError(f"{self.file}, {where}: split is {row.split!r}. Use {', '.join(ID_SPLITS + OOD_SPLITS)}.")
+        needed = {"label": label, "env": env} if split in ID_SPLITS else {}
+        if isinstance(image, str | Path):
+            needed = {"path": str(image)} | needed
+            image = os.path.join(self.folder, str(image).replace("\\", "/"))  # noqa: PTH118 (a Path is slow)
+        if empty := [name for name, cell in needed.items() if not cell]:
+            raise InputError(f"{self.file}, {where}: the {empty[0]} is empty. Every {split} row needs one.")
+        return Example(image, split, label or split, env, row.attributes, where)
+
+    def _classes(self, inside: list[Example], as_listed: bool) -> tuple[str, ...]:
+        labels = {row.label for row in inside}
+        classes = given_classes(self.settings) or self._distinct(labels, "labels", ", or list both in --classes")
+        if len(set(classes)) < max(len(classes), 2):
+            raise InputError(f"A task needs two or more classes, each named once, not: {listing(classes, 10)}.")
+        if unlisted := sorted(labels.difference(classes)):
+            raise InputError(
+                f"{self.file} has labels that --classes lacks: {listing(map(repr, unlisted))}. "
+                "List them, or make them OOD with --holdout-class."
+            )
+        untrained = set(classes) - {row.label for row in inside if row.split == "train"}
+        if untrained and not as_listed:
+            raise InputError(
+                f"{self.file} has no train rows for {listing(map(repr, sorted(untrained)))}. "
+                "Add some, or make the class OOD with --holdout-class."
+            )
+        return classes
+
+    def _distinct(self, names: Iterable[str], what: str, other_way: str = "") -> tuple[str, ...]:
+        """The names in order. Two that differ only in how their letters are set are more likely a slip."""
+        seen: dict[str, str] = {}
+        for name in sorted(set(names)):
+            if (other := seen.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)) != name:
+                problem = f"the {what} {other!r} and {name!r} differ only in letter case or width"
+                raise InputError(f"{self.file}: {problem}. Use one{other_way}.")
+        return tuple(seen.values())
+
+    def _refuse_repeats(self, originals: Originals) -> None:
+        """One picture, under any name, may not lie in two splits; nor may one file have two labels or environments."""
+        by_content: dict[int, int] = {}
+        by_name: dict[str, Example] = {}
+        rows, leaks = self.rows, []
+        for index, (row, content) in enumerate(zip(self.rows, originals.ids.tolist(), strict=True)):
+            copies = by_content.setdefault(content, index), index
+            if rows[copies[0]].split != row.split and originals.sizes[index].all():
+                leaks.append(" = ".join(f"{originals.name(i)} ({rows[i].split}, {rows[i].where})" for i in copies))
+            first = by_name.setdefault(name := originals.name(index), row)
+            if first.split == row.split in ID_SPLITS and (first.label, first.env) != (row.label, row.env):
+                raise InputError(f"{self.file}: {first.where} and {row.where} disagree about {name}. Keep one.")
+        if leaks:
+            raise InputError(f"{len(leaks)} image(s) lie in two splits: {listing(leaks, 3)}. Keep one row of each.")
+
+
+def held_out(settings: Settings) -> list[str]:
+    return [_text(label) for label in settings.holdout_class]
+
+
+def given_classes(settings: Settings) -> tuple[str, ...]:
+    """Those of `--classes` that are not held out."""
+    return tuple(name for name in map(_text, settings.classes or ()) if name not in held_out(settings))
+
+
+def _hold_out(rows: list[Example], held: list[str]) -> list[Example]:
+    tested = {row.label for row in rows if row.split == "test"}
+    if unknown := sorted(set(held) - tested):
+        raise InputError(f"No test row has the label {unknown[0]!r} to hold out, only {listing(sorted(tested), 10)}.")
+    rows = [row for row in rows if row.split not in ("train", "val") or row.label not in held]
+    return [row._replace(split="spurious") if row.split == "test" and row.label in held else row for row in rows]
+
+
+def _text(label: object) -> str:
+    """An accented letter has two encodings, and a Mac's file names use the rarer one."""
+    return "" if label is None else unicodedata.normalize("NFC", str(label))
+
+
+def _indices(cells: Iterable[str | None], names: Iterable[str]) -> np.ndarray:
+    index: dict[str | None, int] = {name: number for number, name in enumerate(names)}
+    return np.array([index.get(cell, UNKNOWN) for cell in cells], np.int64)
