@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 
-from empirical.analysis.studies import Spread
-from empirical.paper.reproduce import Cell, Plan
+from empirical.analysis.spread import Spread
+from empirical.analysis.studies import grouped
+from empirical.paper.reproduce import Cell, Workload
 from empirical.settings import Settings
 
 from .output import percent, print_table
 
 
-def print_plan(plan: Plan, to_stdout: bool) -> None:
+def print_plan(plan: Workload, to_stdout: bool) -> None:
     left = plan.runs_needed - plan.runs_trained - plan.runs_blocked
     lines = [
         f"Table {', '.join(map(str, plan.tables))}: {plan.runs_needed} runs. {left} to train, "
@@ -25,13 +27,9 @@ def print_cells(cells: Sequence[Cell], settings: Settings) -> None:
     how = f"{settings.protocol} protocol, {settings.epochs} epochs"
     how += "" if settings.epochs == Settings.epochs else f" (the paper has {Settings.epochs})"
     how += "" if settings.half == "all" else f", {settings.half} half"
-    for table in dict.fromkeys(cell.table for cell in cells):
-        own = [cell for cell in cells if cell.table == table]
+    for table, own in grouped(cells, attrgetter("table")).items():
         metrics = list(dict.fromkeys(cell.metric for cell in own))
         keys = ["dataset", "r", "objective", *(["detector", "ood"] if own[0].ood else [])]
-        rows: dict[tuple[object, ...], list[Cell]] = {}
-        for cell in own:
-            rows.setdefault(tuple(getattr(cell, key) for key in keys), []).append(cell)
         print_table(
             f"Table {table}, in percent: {how}",
             [*keys, "data", "seeds", *(heading for metric in metrics for heading in (metric, "paper"))],
@@ -42,7 +40,7 @@ def print_cells(cells: Sequence[Cell], settings: Settings) -> None:
                     row[0].measured.n if row[0].measured else 0,
                     *(_text(spread) for cell in row for spread in (cell.measured, cell.published)),
                 ]
-                for key, row in rows.items()
+                for key, row in grouped(own, attrgetter(*keys)).items()
             ],
             labels=len(keys) + 1,
         )

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def print_reliance(reliance: "Reliance") -> None:
     """Tables with a row per class and a column per environment, then the verdict."""
-    from empirical.report.reliance import NOTES, reliance_tables
+    from empirical.report.reliance_tables import NOTES, reliance_tables
 
     for table in reliance_tables(reliance):
         print_table(table.title, table.columns, table.rows)

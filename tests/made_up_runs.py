@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from empirical.data.groups import group_numbers
 from empirical.fingerprint import fingerprint
+from empirical.names import OBJECTIVES
 from empirical.settings import Settings
 from empirical.store.folder import Folder, write_json
 from empirical.store.run import Run
@@ -82,7 +84,7 @@ def write_run(folder: Path, **changes) -> Run:
     for key, outputs in sets.items():
         Folder(folder).write_outputs(key, outputs)
 
-    right, groups = sets[test].logits.argmax(axis=1) == sets[test].y, sets[test].y * len(plan.envs) + sets[test].env
+    right, groups = sets[test].logits.argmax(axis=1) == sets[test].y, group_numbers(sets[test].y, sets[test].env)
     followed = [
         np.mean(sets[each["set"]].logits.argmax(axis=1) == sets[each["set"]].env)
         for each in ood.values()
@@ -156,13 +158,14 @@ def _record(plan):
     n_classes = len(plan.classes)
     favours = [env % n_classes for env in range(len(plan.envs))]
     agrees = np.arange(n_classes)[:, None] == np.array(favours)
+    objective = plan.objective if plan.objective in OBJECTIVES else f"/home/private/mine.py:{plan.objective}"
     settings = Settings(
         dataset="/home/private/manifest.csv", data_dir="/home/private/data", r=plan.r, seed=plan.seed, half=plan.half
     )
     return {
         "format": FORMAT,
         "audit": plan.audit,
-        "settings": asdict(settings) | {"objective": plan.objective, "protocol": plan.protocol, "lr": 0.01},
+        "settings": asdict(settings) | {"objective": objective, "protocol": plan.protocol, "lr": 0.01},
         "recipe": plan.recipe,
         "data": {
             "name": plan.name,

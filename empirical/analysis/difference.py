@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from empirical.analysis.studies import Rates, compare
+from empirical.analysis.results import where
+from empirical.analysis.studies import compare, grouped
 from empirical.store.run import Run
-from theory.bootstrap import bootstrap
 from theory.support.errors import InputError, choose
 
-RESAMPLES = 256  # only their variance is used, which needs fewer than a quantile would
-METRICS: tuple[Literal["fpr95"], Literal["auroc"]] = ("fpr95", "auroc")
+METRICS = ("fpr95", "auroc")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Measured:
-    """Per seed, a `(1 + RESAMPLES) x METRICS` array: the metrics, then their values on resampled images.
+    """Per seed, a `(1 + resamples) x METRICS` array: the metrics, then their values on resampled images.
 
     Resamples depend on the images alone, so they line up between seeds, detectors and values of r.
     """
@@ -40,29 +40,18 @@ class Measured:
     by_seed: dict[int, np.ndarray]
 
     @classmethod
-    def of(cls, rates: Rates) -> Self:
-        by_seed = {}
-        for seed, run in rates.runs.items():
-            result = rates.results[seed]
-            sets = run.evaluation["test"], run.evaluation["ood"][result["ood_set"]]["set"]
-            inside, outside = map(run.outputs, sets)
-            resampled = bootstrap(
-                run.scores(result["detector"], sets[0]),
-                run.scores(result["detector"], sets[1]),
-                inside.weight,
-                outside.weight,
-                id_sources=inside.source,
-                ood_sources=outside.source,
-                resamples=RESAMPLES,
-            )
-            by_seed[seed] = np.column_stack([np.r_[result[name], getattr(resampled, name)] for name in METRICS])
-        return cls(by_seed)
+    def of(cls, results: pd.DataFrame) -> Self:
+        """From one detector's rows in one condition: the mean over their OOD sets, for the seeds that have them all."""
 
-    @classmethod
-    def mean(cls, parts: Sequence[Self]) -> Self:
-        """The mean over OOD sets, for the seeds that have them all."""
-        seeds = [seed for seed in parts[0].by_seed if all(seed in part.by_seed for part in parts)]
-        return cls({seed: np.mean([part.by_seed[seed] for part in parts], axis=0) for seed in seeds})
+        def measured(row: Any) -> np.ndarray:
+            return np.column_stack(
+                [np.r_[getattr(row, name), getattr(row.comparison.for_differences, name)] for name in METRICS]
+            )
+
+        n_sets, by_seed = results.ood_set.nunique(), grouped(results.itertuples(), lambda row: row.seed)
+        return cls(
+            {seed: np.mean(list(map(measured, rows)), axis=0) for seed, rows in by_seed.items() if len(rows) == n_sets}
+        )
 
     @property
     def fpr95(self) -> float:
@@ -84,22 +73,25 @@ class Measured:
         return np.array(list(self.by_seed.values()))
 
 
-def paired_difference(runs: Sequence[Run], detector: str, baseline: str, ood_set: str) -> dict[str, Difference]:
-    """`detector` minus `baseline` in "fpr95" and "auroc", over runs that differ in their seed alone."""
-    cells = [cell for study in compare(runs) for cell in study.cells]
-    if len(cells) != 1:
-        raise InputError(f"These runs fall into {len(cells)} settings. Give runs that differ in their seed alone.")
-    rates = cells[0].rates
-    choose("OOD set", ood_set, dict.fromkeys(name for _, name in rates))
-    scored = [name for name, on in rates if on == ood_set]
-    first, second = (Measured.of(rates[choose("detector", name, scored), ood_set]) for name in (detector, baseline))
+def paired_difference(
+    runs: Sequence[Run] | pd.DataFrame, detector: str, baseline: str, ood_set: str
+) -> dict[str, Difference]:
+    """`detector` minus `baseline` in "fpr95" and "auroc", over runs that differ in their seed alone, or their rows."""
+    rows = runs if isinstance(runs, pd.DataFrame) else pd.concat([study.frame for study in compare(runs)])
+    if (settings := len(set(zip(rows.study, rows.condition, strict=True)))) != 1:
+        raise InputError(f"These runs fall into {settings} settings. Give runs that differ in their seed alone.")
+    rows = where(rows, ood_set=choose("OOD set", ood_set, list(rows.ood_set.dropna().unique())))
+    scored = list(rows.detector.unique())
+    first, second = (
+        Measured.of(where(rows, detector=choose("detector", name, scored))) for name in (detector, baseline)
+    )
     if not (difference := (first - second).differences()):
         raise InputError(f"No run has both {detector} and {baseline}. Add them with `spood empirical score`.")
     return difference
 
 
 def _summed(terms: list[np.ndarray], comparisons: int) -> dict[str, Difference]:
-    """The sum of independent means over seeds, each term being `seeds x (1 + RESAMPLES) x METRICS`.
+    """The sum of independent means over seeds, each term being `seeds x (1 + resamples) x METRICS`.
 
     The interval is Banerjee's: the images and each term's seeds get a half-width of their own, Student's for seeds,
     and these add in squares. With two or three seeds, resampling them or pooling degrees of freedom covers too little.

@@ -6,8 +6,7 @@ With l the difference between the two logits, y = +-1 and g the environment, the
 """
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy import special
 
 from empirical.data.groups import group_sums
 from empirical.store.run import Run
-from empirical.store.schema import SetOutputs
+from empirical.store.schema import DataFacts, SetOutputs
 from theory.bootstrap import interval, resampled_sums
 from theory.metrics import fpr95, threshold
 from theory.support.errors import InputError, listing
@@ -26,7 +25,7 @@ _QUANTILES = (np.arange(2000) + 0.5) / 2000
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Quantity:
     value: float
     ci: tuple[float, float]  # 95%, resampling source images
 
@@ -35,7 +34,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Fit:
+class AdditiveFit:
     """Arrays over the images as they are (row 0) and their resamples."""
 
     k0: np.ndarray
@@ -49,9 +48,9 @@ class Mechanism:
     """How far an environment moves l towards the class that it favours. Theorem 1 says: equally on ID and OOD."""
 
     swaps: bool
-    id_shift: Estimate
-    ood_shift: Estimate
-    difference: Estimate  # OOD minus ID
+    id_shift: Quantity
+    ood_shift: Quantity
+    difference: Quantity  # OOD minus ID
     by_env: dict[str, dict[str, float]]  # the unsigned shifts, "id" and "ood"
 
 
@@ -75,9 +74,9 @@ MODELS = {
 @dataclass(frozen=True)
 class Link:
     swaps: bool
-    a_eff: Estimate  # A / S
-    beta_eff: Estimate | None  # None without training counts
-    reliance: Estimate | None  # B / A; None if no environment favours a class
+    a_eff: Quantity  # A / S
+    beta_eff: Quantity | None  # None without training counts
+    reliance: Quantity | None  # B / A; None if no environment favours a class
     beta_of_r: float | None  # what the training correlation alone implies, by a convention
     eta: float
     mechanism: Mechanism | None  # None unless spurious OOD comes in two known environments
@@ -85,43 +84,17 @@ class Link:
     warnings: list[str]
 
 
-@dataclass(frozen=True)
-class Linked:
-    """The outcome for one run: a link, or the reason that there is none."""
-
-    run: Run
-    link: Link | None
-    reason: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        keys = "path", "dataset", "variant", "r", "objective", "seed", "protocol", "half"
-        summary = self.run.summary()
-        return {key: summary[key] for key in keys} | (asdict(self.link) if self.link else {"reason": self.reason})
-
-
-def link_runs(runs: Sequence[Run]) -> list[Linked]:
-    """Link each run. One that cannot be linked does not stop the others."""
-
-    def attempt(run: Run) -> Linked:
-        try:
-            return Linked(run, link(run))
-        except InputError as error:
-            return Linked(run, None, str(error))
-
-    return [attempt(run) for run in runs]
-
-
 def link(run: Run) -> Link:
-    data, swaps = run.record["data"], run.evaluation["swaps"]
-    if len(data["classes"]) != 2:
-        raise InputError(f"The Gaussian model has two classes, and this task has {len(data['classes'])}.")
-    test = run.outputs(run.evaluation["test"])
-    shown = run.outputs(swaps["id"]) if "id" in swaps else test
+    data, swaps = run.data, run.swaps
+    if len(data.classes) != 2:
+        raise InputError(f"The Gaussian model has two classes, and this task has {len(data.classes)}.")
+    test = run.test.outputs
+    shown = swaps["id"].outputs if "id" in swaps else test
     envs, notes = _usable_envs(shown, data)
-    fitted = fit(shown, envs, len(data["envs"]), "id" in swaps)
+    fitted = fit(shown, envs, len(data.envs), "id" in swaps)
 
-    signs = np.select([np.equal(data["favours"], 1), np.equal(data["favours"], 0)], [1.0, -1.0])
-    counts = np.array(data["train_counts"] or np.full((2, len(signs)), np.nan), dtype=np.float64)
+    signs = _signs(data)
+    counts = np.array(data.train_counts or np.full((2, len(signs)), np.nan), dtype=np.float64)
     with np.errstate(invalid="ignore", divide="ignore"):
         given_class = counts / counts.sum(axis=1, keepdims=True)
         evidence = fitted.b[:, envs] @ (given_class[1] - given_class[0])[envs] / 2  # M
@@ -131,25 +104,23 @@ def link(run: Run) -> Link:
         raise InputError("The logits do not vary within groups, so the margin has no scale.")
     eta = float(counts[1].sum() / counts.sum()) if beta_eff else 0.5
 
-    spurious = {
-        name: run.outputs(ood["set"]) for name, ood in run.evaluation["ood"].items() if ood["type"] == "spurious"
-    }
-    moved = [run.outputs(swaps["spurious"])] if "spurious" in swaps else list(spurious.values())
+    spurious = {name: ood.outputs for name, ood in run.ood.items() if ood.type == "spurious"}
+    moved = [swaps["spurious"].outputs] if "spurious" in swaps else list(spurious.values())
     gaussian = shortcut_curve(margin.value, beta_eff.value, eta).fpr95 if beta_eff else {}
     return Link(
         swaps="id" in swaps,
         a_eff=margin,
         beta_eff=beta_eff,
         reliance=_estimate(_towards_favoured(fitted.b[:, envs], signs[envs]) / fitted.a),
-        beta_of_r=beta_of_agreement(float(0.5 + (given_class[1] - given_class[0]) @ signs / 4)),
+        beta_of_r=beta_of_agreement(training_agreement(data)),
         eta=eta,
-        mechanism=_mechanism(fitted, moved, signs, data["envs"], "spurious" in swaps),
+        mechanism=_mechanism(fitted, moved, signs, data.envs, "spurious" in swaps),
         spurious={name: _place(fitted, gaussian, test, outputs) for name, outputs in spurious.items()},
         warnings=notes,
     )
 
 
-def fit(shown: SetOutputs, envs: np.ndarray, n_envs: int, swaps: bool) -> Fit:
+def fit(shown: SetOutputs, envs: np.ndarray, n_envs: int, swaps: bool) -> AdditiveFit:
     """Fit the additive model to the group means, which all weigh the same.
 
     With swaps, S is the spread of each image's mean over environments; without, the spread within groups.
@@ -172,7 +143,15 @@ def fit(shown: SetOutputs, envs: np.ndarray, n_envs: int, swaps: bool) -> Fit:
         )
     b = np.full((len(a), n_envs), np.nan)
     b[:, envs] = means.mean(axis=1) - k0[:, None]
-    return Fit(k0, a, b, s)
+    return AdditiveFit(k0, a, b, s)
+
+
+def training_agreement(data: DataFacts) -> float:
+    """How often the environment agrees with the label in training; NaN if that is not known."""
+    counts = np.array(data.train_counts or np.full((2, len(data.envs)), np.nan), dtype=np.float64)
+    with np.errstate(invalid="ignore"):
+        given_class = counts / counts.sum(axis=1, keepdims=True)
+    return float(0.5 + (given_class[1] - given_class[0]) @ _signs(data) / 4)
 
 
 def beta_of_agreement(rho: float) -> float | None:
@@ -184,26 +163,25 @@ def beta_of_agreement(rho: float) -> float | None:
     return float(np.sqrt((2 * rho - 1) * special.logit(rho) / 2)) if 0 < rho < 1 else None
 
 
-def _usable_envs(shown: SetOutputs, data: dict[str, Any]) -> tuple[np.ndarray, list[str]]:
+def _usable_envs(shown: SetOutputs, data: DataFacts) -> tuple[np.ndarray, list[str]]:
     """The environments that ID images come in, and a warning if any group is small."""
-    counts = group_sums(np.ones(len(shown.y)), shown.y, shown.env, (2, len(data["envs"])))
-    used = counts.any(axis=0) | np.any(data["train_counts"] or [[0]], axis=0)
+    counts = group_sums(np.ones(len(shown.y)), shown.y, shown.env, (2, len(data.envs)))
+    used = counts.any(axis=0) | np.any(data.train_counts or [[0]], axis=0)
 
     def named(mask: np.ndarray) -> str:
-        return listing(f"{data['classes'][y]} in {data['envs'][g]}" for y, g in np.argwhere(mask & used))
+        return listing(f"{data.classes[y]} in {data.envs[g]}" for y, g in np.argwhere(mask & used))
 
     if empty := named(counts == 0):
         raise InputError(f"There are no test images of {empty}.")
     if used.sum() < 2:
         raise InputError("The test images come in fewer than two environments.")
     few = named(counts < FEW)
-    return np.flatnonzero(used), [f"Fewer than {FEW} test images of {few}, so the intervals may be too narrow."] * bool(
-        few
-    )
+    notes = [f"Fewer than {FEW} test images of {few}, so the intervals may be too narrow."] if few else []
+    return np.flatnonzero(used), notes
 
 
 def _mechanism(
-    fitted: Fit, sets: list[SetOutputs], signs: np.ndarray, names: list[str], swaps: bool
+    fitted: AdditiveFit, sets: list[SetOutputs], signs: np.ndarray, names: list[str], swaps: bool
 ) -> Mechanism | None:
     if not sets:
         return None
@@ -226,7 +204,7 @@ def _mechanism(
     return Mechanism(swaps, id_shift, ood_shift, difference, by_env)
 
 
-def _place(fitted: Fit, gaussian: dict[str, np.ndarray], test: SetOutputs, ood: SetOutputs) -> Placed:
+def _place(fitted: AdditiveFit, gaussian: dict[str, np.ndarray], test: SetOutputs, ood: SetOutputs) -> Placed:
     """A plug-in takes the OOD logit as k0 + B_g + U, where U stands for what the unseen object adds."""
     inside, outside = np.abs(_gap(test)), np.abs(_gap(ood))
     with warnings.catch_warnings(action="ignore"):
@@ -250,6 +228,10 @@ def _place(fitted: Fit, gaussian: dict[str, np.ndarray], test: SetOutputs, ood: 
     return Placed(rates, confidence)
 
 
+def _signs(data: DataFacts) -> np.ndarray:
+    return np.select([np.equal(data.favours, 1), np.equal(data.favours, 0)], [1.0, -1.0])
+
+
 def _gap(outputs: SetOutputs) -> np.ndarray:
     return outputs.logits[:, 1].astype(np.float64) - outputs.logits[:, 0]
 
@@ -262,6 +244,6 @@ def _towards_favoured(shifts: np.ndarray, signs: np.ndarray) -> np.ndarray:
     return shifts @ signs / (np.count_nonzero(signs) or np.nan)
 
 
-def _estimate(values: np.ndarray) -> Estimate | None:
+def _estimate(values: np.ndarray) -> Quantity | None:
     resampled = values[1:][np.isfinite(values[1:])]
-    return Estimate(float(values[0]), interval(resampled)) if np.isfinite(values[0]) and resampled.size else None
+    return Quantity(float(values[0]), interval(resampled)) if np.isfinite(values[0]) and resampled.size else None

@@ -1,18 +1,33 @@
 """The links of one study's networks, and how well they agree with the theory taken together."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from empirical.analysis.link import MODELS, Estimate, Link, Linked, Mechanism, Placed, link_runs
-from empirical.analysis.studies import Cell, Study
+from empirical.analysis.link import MODELS, Link, Mechanism, Placed, Quantity
+from empirical.analysis.results import where
+from empirical.analysis.studies import Study
 
 
 @dataclass(frozen=True)
-class Network:
-    cell: Cell
+class Linked:
+    """The outcome for one run: a link, or the reason that there is none."""
+
+    row: Any  # of `Study.networks`
+    link: Link | None
+    reason: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        keys = "path", "dataset", "variant", "r", "objective", "seed", "protocol", "half"
+        summary = self.row.run.summary()
+        return {key: summary[key] for key in keys} | (asdict(self.link) if self.link else {"reason": self.reason})
+
+
+@dataclass(frozen=True)
+class LinkedNetwork:
+    row: Any  # of `Study.networks`
     link: Link
     placed: Placed | None  # on the study's first spurious set
 
@@ -20,40 +35,29 @@ class Network:
 @dataclass(frozen=True)
 class LinkedStudy:
     study: Study
-
-    @cached_property
-    def outcomes(self) -> list[tuple[Cell, Linked]]:
-        return [(cell, linked) for cell in self.study.cells for linked in link_runs(cell.runs)]
+    outcomes: list[Linked]
 
     @cached_property
     def ood_set(self) -> str:
         return next(iter(self.study.sets_of("spurious")), "")
 
     @cached_property
-    def networks(self) -> list[Network]:
+    def networks(self) -> list[LinkedNetwork]:
         """Every linked run, placed only if it was scored on the very images of `ood_set`."""
-        mark, name = next(
-            (
-                (rates.runs[seed].evaluation["ood"][result["ood_set"]]["set"], result["ood_set"])
-                for cell in self.study.cells
-                for (_, ood_set), rates in cell.rates.items()
-                for seed, result in rates.results.items()
-                if ood_set == self.ood_set
-            ),
-            ("", ""),
-        )
+        scored = where(self.study.results, ood_set=self.ood_set).comparison
+        stored_names = {each.run.path: each.ood_set for each in scored}
         return [
-            Network(cell, link, link.spurious[name] if (name, mark) in _sets(each) else None)
-            for cell, each in self.outcomes
-            if (link := each.link)
+            LinkedNetwork(each.row, each.link, each.link.spurious.get(stored_names.get(each.row.run.path, "")))
+            for each in self.outcomes
+            if each.link
         ]
 
     @cached_property
-    def mechanisms(self) -> list[tuple[Cell, Mechanism]]:
-        return [(network.cell, network.link.mechanism) for network in self.networks if network.link.mechanism]
+    def mechanisms(self) -> list[tuple[Any, Mechanism]]:
+        return [(network.row, network.link.mechanism) for network in self.networks if network.link.mechanism]
 
     @cached_property
-    def placed(self) -> list[tuple[Network, Estimate, dict[str, float]]]:
+    def placed(self) -> list[tuple[LinkedNetwork, Quantity, dict[str, float]]]:
         """Each network that has a place on the curves, with its beta and its FPR95s."""
         return [(n, n.link.beta_eff, n.placed.fpr95) for n in self.networks if n.placed and n.link.beta_eff]
 
@@ -79,7 +83,3 @@ class LinkedStudy:
 
     def to_json(self) -> dict[str, Any]:
         return {"study": self.study.title, "ood_set": self.ood_set, **self.agreement, "fpr95_error": self.errors}
-
-
-def _sets(linked: Linked) -> set[tuple[str, str]]:
-    return {(name, ood["set"]) for name, ood in linked.run.evaluation["ood"].items()}

@@ -19,7 +19,7 @@ NEGLIGIBLE = 0.05  # of the margin between classes. Swaps are so precise that a 
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupAccuracy:
     """The test images of one class in one environment."""
 
     label: str
@@ -47,7 +47,7 @@ class Shift:
 @dataclass(frozen=True)
 class Reliance:
     paired: bool  # true if the same images were shown in every environment
-    groups: list[Group]
+    groups: list[GroupAccuracy]
     predictions: list[Shift]  # share of images predicted as the class, all true classes weighing the same
     logits: list[Shift]  # the class's logit, less the mean of the image's logits
     accuracies: list[Shift]  # accuracy on the class
@@ -102,9 +102,8 @@ class Reliance:
 
 def reliance(run: Run) -> Reliance:
     """Measure a run's reliance, on swaps if it has them and otherwise between groups of test images."""
-    data, swaps = run.record["data"], {kind: run.outputs(name) for kind, name in run.evaluation["swaps"].items()}
-    test = run.outputs(run.evaluation["test"])
-    return measure(test, data["classes"], data["envs"], swaps.get("id"), swaps.get("spurious"))
+    swaps = {kind: stored.outputs for kind, stored in run.swaps.items()}
+    return measure(run.test.outputs, run.data.classes, run.data.envs, swaps.get("id"), swaps.get("spurious"))
 
 
 def measure(
@@ -144,7 +143,7 @@ def measure(
     )
 
 
-def groups(test: SetOutputs, classes: list[str], envs: list[str]) -> list[Group]:
+def groups(test: SetOutputs, classes: list[str], envs: list[str]) -> list[GroupAccuracy]:
     shape = len(classes), len(envs)
     counts = group_sums(np.ones(len(test.y)), test.y, test.env, shape)
     right = group_sums(test.logits.argmax(axis=1) == test.y, test.y, test.env, shape)
@@ -181,10 +180,12 @@ class _Contrasts:
         freedom = np.inf if binary else np.maximum(n - 1, 1)
         if source is None:
             self.variance = (1 - 2 / n_envs) * own + own.sum(axis=1, keepdims=True) / n_envs**2
-            doubt = own**2 / freedom
-            self.doubt = (1 - 1 / n_envs) ** 4 * doubt + (doubt.sum(axis=1, keepdims=True) - doubt) / n_envs**4
+            welch_terms = own**2 / freedom
+            self.welch_terms = (1 - 1 / n_envs) ** 4 * welch_terms + (
+                welch_terms.sum(axis=1, keepdims=True) - welch_terms
+            ) / n_envs**4
         else:
-            self.variance, self.doubt = own, own**2 / freedom
+            self.variance, self.welch_terms = own, own**2 / freedom
         if not binary:  # nothing is known of the spread in a class that has one image per environment
             self.usable = self.usable & (counts.max(axis=1, keepdims=True) > 1)
 
@@ -193,7 +194,7 @@ class _Contrasts:
         present, shifts = self.seen.any(axis=(1, 2)), []
         for g in np.flatnonzero(self.usable.any(axis=(0, 2))):
             rows = self.usable[:, g, 0]
-            half = _half_width(self.variance[rows, g].sum(0), self.doubt[rows, g].sum(0), tail) / rows.sum()
+            half = _half_width(self.variance[rows, g].sum(0), self.welch_terms[rows, g].sum(0), tail) / rows.sum()
             levels = self.mean[present, g].mean(axis=0) if self.seen[present, g].all() else [None] * len(classes)
             columns = zip(classes, levels, self.shift[rows, g].mean(axis=0), half, strict=True)
             shifts += [_shift(label, envs[g], level, shift, reach) for label, level, shift, reach in columns]
@@ -202,7 +203,7 @@ class _Contrasts:
     def within_classes(self, classes: list[str], envs: list[str], tail: float) -> list[Shift]:
         """Each true class's own column."""
         y, g = np.nonzero(self.usable[..., 0])
-        half = _half_width(self.variance[y, g, y], self.doubt[y, g, y], tail)
+        half = _half_width(self.variance[y, g, y], self.welch_terms[y, g, y], tail)
         cells = zip(y, g, self.mean[y, g, y], self.shift[y, g, y], half, strict=True)
         return [_shift(classes[label], envs[env], *cell) for label, env, *cell in cells]
 
@@ -217,9 +218,9 @@ def _predicted(logits: np.ndarray) -> np.ndarray:
     return (logits.argmax(axis=1)[:, None] == np.arange(logits.shape[1])).astype(np.float64)
 
 
-def _half_width(variance: np.ndarray, doubt: np.ndarray, tail: float) -> np.ndarray:
-    """Of Welch's interval. `doubt` sums each part of the variance, squared, over its degrees of freedom."""
-    freedom = np.divide(variance**2, doubt, out=np.full(variance.shape, 1e9), where=doubt > 0)
+def _half_width(variance: np.ndarray, welch_terms: np.ndarray, tail: float) -> np.ndarray:
+    """Of Welch's interval. `welch_terms` sums each part of the variance, squared, over its degrees of freedom."""
+    freedom = np.divide(variance**2, welch_terms, out=np.full(variance.shape, 1e9), where=welch_terms > 0)
     return np.sqrt(variance) * special.stdtrit(freedom, 1 - tail)
 
 
@@ -228,13 +229,13 @@ def _shift(label: str, env: str, level: float | None, shift: float, half: float)
     return Shift(label, env, level and float(level), float(shift), (float(shift - half), float(shift + half)))
 
 
-def _group(label: str, env: str, hits: int, n: int) -> Group:
+def _group(label: str, env: str, hits: int, n: int) -> GroupAccuracy:
     if not n:
-        return Group(label, env, 0, None, None)
+        return GroupAccuracy(label, env, 0, None, None)
     z = special.ndtri(0.975)
     centre, half = hits + z**2 / 2, z * np.sqrt(hits * (n - hits) / n + z**2 / 4)
     low, high = np.clip([(centre - half) / (n + z**2), (centre + half) / (n + z**2)], 0, 1).tolist()
-    return Group(label, env, n, hits / n, (low, high))
+    return GroupAccuracy(label, env, n, hits / n, (low, high))
 
 
 def _largest(shifts: list[Shift]) -> Shift | None:

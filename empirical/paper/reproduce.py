@@ -7,15 +7,15 @@ from functools import cached_property
 from importlib.resources import files
 from math import prod
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
-from empirical.analysis.studies import Spread
+import pandas as pd
+
+from empirical.analysis.results import results_frame, where
+from empirical.analysis.spread import Spread
 from empirical.runs.execute import execute
 from empirical.runs.plan import plan
 from empirical.runs.sweep import GRID, Launcher, Sweep, sweep
 from empirical.settings import Settings
-from empirical.store.run import Run
 from empirical.tasks import missing_data
 from theory.support.errors import choose
 
@@ -47,7 +47,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Workload:
     tables: list[int]
     runs_needed: int
     runs_trained: int  # of those, the ones whose weights are already there
@@ -67,27 +67,25 @@ class Reproduction:
         self.settings, self.seeds, self.out = settings, list(dict.fromkeys(seeds)), out
         self.missing: dict[str, None] = {}
 
-    def plan(self, tune: bool = False) -> Plan:
+    def plan(self, tune: bool = False) -> Workload:
         needed = {(cell.dataset, cell.r, cell.objective) for cell in self.cells}
-        return Plan(
+        return Workload(
             tables=sorted({cell.table for cell in self.cells}),
             runs_needed=len(needed) * len(self.seeds),
             runs_trained=0 if tune else sum(plan(settings, self.out).has_weights for settings in self.requests),
             runs_blocked=len(needed) * len(self.seeds) - len(self.requests),
-            tuning_runs=tune * len(self.requests) // len(self.seeds) * prod(map(len, GRID.values())),
+            tuning_runs=len(self.requests) // len(self.seeds) * prod(map(len, GRID.values())) if tune else 0,
             missing=list(self.missing),
         )
 
     def measure(self, tune: bool = False, launcher: Launcher = execute) -> tuple[list[Cell], Sweep]:
         done = sweep(self.requests, self.out, tune=tune, launcher=launcher)
-        groups: dict[tuple[Any, ...], list[Run]] = {}
-        for run in done.runs:
-            row = run.summary()
-            groups.setdefault((row["dataset"], row["r"], row["objective"]), []).append(run)
+        frame = results_frame(done.runs)
         cells: dict[Cell, None] = {}
         for cell in self.cells:
-            runs = groups.get((cell.dataset, cell.r, cell.objective), [])
-            cells |= dict.fromkeys(_fill(each, runs) for each in [cell, *_stand_ins(cell, runs)])
+            rows = where(frame, dataset=cell.dataset, r=cell.r, objective=cell.objective)
+            filled = [cell] if rows.empty else [_fill(each, rows) for each in [cell, *_stand_ins(cell, rows)]]
+            cells |= dict.fromkeys(filled)
         return list(cells), done
 
     @cached_property
@@ -132,7 +130,8 @@ class Reproduction:
         has_task = present(bare)
         spurious, nonspurious = self.settings.spurious_ood if waterbirds else None, self.settings.nonspurious_ood
         if spurious is None and any(cell.ood for cell in cells):
-            spurious = (SPURIOUS[dataset],) * present(replace(bare, spurious_ood=(SPURIOUS[dataset],)))
+            papers = (SPURIOUS[dataset],)
+            spurious = papers if present(replace(bare, spurious_ood=papers)) else ()
         if nonspurious is None and any(cell.ood not in ("", "spurious") for cell in cells):
             nonspurious = tuple(
                 name for name in NONSPURIOUS[dataset] if present(replace(bare, nonspurious_ood=(name,)))
@@ -156,36 +155,31 @@ def published() -> list[Cell]:
         ]
 
 
-def _stand_ins(cell: Cell, runs: Sequence[Run]) -> list[Cell]:
+def _stand_ins(cell: Cell, rows: pd.DataFrame) -> list[Cell]:
     """Where a table lists the paper's non-spurious sets, the others that were measured follow its last."""
-    if not runs or cell.ood != NONSPURIOUS[cell.dataset][-1]:
+    papers = NONSPURIOUS[cell.dataset]
+    if cell.ood != papers[-1]:
         return []
     return [
-        replace(cell, ood=name if name not in NONSPURIOUS[cell.dataset] else entry["spec"], published=None)
-        for name, entry in runs[0].evaluation["ood"].items()
-        if entry["type"] == "nonspurious" and entry["spec"] not in NONSPURIOUS[cell.dataset]
+        replace(cell, ood=ood.spec if name in papers else name, published=None)
+        for name, ood in rows.run.iloc[0].ood.items()
+        if ood.type == "nonspurious" and ood.spec not in papers
     ]
 
 
-def _fill(cell: Cell, runs: Sequence[Run]) -> Cell:
-    if not runs:
-        return cell
-    faithful = runs[0].evaluation["as_in_paper"]
-    if cell.metric == "accuracy":
-        values = [run.evaluation["accuracy"] for run in runs]
-    else:
+def _fill(cell: Cell, rows: pd.DataFrame) -> Cell:
+    first = rows.run.iloc[0]
+    faithful = first.evaluation["as_in_paper"]
+    if cell.metric != "accuracy":
         sets = {
-            name: entry["spec"]
-            for name, entry in runs[0].evaluation["ood"].items()
-            if cell.ood in (entry["type"], entry["spec"]) or (cell.ood == name and cell.published is None)
+            name: ood.spec
+            for name, ood in first.ood.items()
+            if cell.ood in (ood.type, ood.spec) or (cell.ood == name and cell.published is None)
         }
-        if not sets:
-            return cell
         papers = {"spurious": [SPURIOUS[cell.dataset]], "nonspurious": NONSPURIOUS[cell.dataset]}
         faithful &= cell.published is not None and set(sets.values()) == set(papers.get(cell.ood, [cell.ood]))
-        rows: list[list[Any]] = [run.evaluation["results"] for run in runs]
-        values = [
-            fmean(row[cell.metric] for row in results if row["detector"] == cell.detector and row["ood_set"] in sets)
-            for results in rows
-        ]
-    return replace(cell, measured=Spread.of(values), status=AS_IN_PAPER if faithful else SUBSTITUTE)
+        rows = where(rows, detector=cell.detector, ood_set=list(sets))
+        if rows.empty:
+            return cell
+    measured = Spread.of(rows.groupby("seed")[cell.metric].mean())
+    return replace(cell, measured=measured, status=AS_IN_PAPER if faithful else SUBSTITUTE)

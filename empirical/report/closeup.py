@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.sparse.linalg import svds
 
-from empirical.analysis.studies import TYPE_NAMES, Study, seed_of
+from empirical.analysis.results import where
+from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, grid, grid_size, legend, look, short
 from empirical.report.results_plots import MOST_LINES, set_title, shown_sets
@@ -26,25 +27,23 @@ def closeup(study: Study) -> Section:
     run = _Closeup(study)
     plots = [run.histograms(), run.roc()] if run.pairs else []
     plots += [run.embedding()] if min(run.test.features.shape) > 2 else []
-    which = [f"For {study.focus.label}, seed {seed_of(run.run)}."] * (len(study.runs) > 1)
+    which = [f"For {study.first_run}."] if len(study.runs) > 1 else []
     return Section("Scores and features", [*which, *plots] if plots else [])
 
 
 class _Closeup:
     def __init__(self, study: Study) -> None:
         self.study, self.run = study, study.focus.runs[0]
-        seed, evaluation = seed_of(self.run), self.run.evaluation
-        self.test = self.run.outputs(evaluation["test"])
-        self.ood: dict[str, SetOutputs] = {}
-        self.pairs: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = {}  # ID and OOD scores
-        for name in shown_sets(study):
-            for detector in study.focus.detectors[:MOST_LINES]:
-                if (rates := study.focus.rates.get((detector, name))) and rates.runs.get(seed) is self.run:
-                    result = rates.results[seed]
-                    images = evaluation["ood"][result["ood_set"]]["set"]
-                    self.ood[name] = self.ood.get(name) or self.run.outputs(images)
-                    inside, outside = (self.run.scores(result["detector"], on) for on in (evaluation["test"], images))
-                    self.pairs[detector, name] = inside.astype(np.float64), outside.astype(np.float64)
+        rows = where(study.focus.results, seed=self.run.settings.seed, detector=study.focus.detectors[:MOST_LINES])
+        shown = {
+            (row.detector, name): row.comparison
+            for name in shown_sets(study)
+            for row in where(rows, ood_set=name).itertuples()
+            if row.run is self.run
+        }
+        self.test = self.run.test.outputs
+        self.ood = {name: each.ood.outputs for (_, name), each in shown.items()}
+        self.pairs = {key: (each.id_scores, each.ood_scores) for key, each in shown.items()}
         self.detectors = list(dict.fromkeys(detector for detector, _ in self.pairs))
 
     def histograms(self) -> Plot:
@@ -114,7 +113,7 @@ class _Closeup:
         return Plot("roc", caption, (min(WIDTH, 2 + 3.2 * len(self.ood)), 3.6), draw)
 
     def embedding(self) -> Plot:
-        data = self.run.record["data"]
+        data = self.run.data
         kept, inside = _sample(self.test, MOST_POINTS)
         y, env = self.test.y[kept], self.test.env[kept]
         beside = {"ID test images": inside[:0]}
@@ -122,9 +121,10 @@ class _Closeup:
             if sets := [outputs for name, outputs in self.ood.items() if self.study.ood_sets[name] == kind]:
                 features = np.vstack([_sample(each, MOST_POINTS // len(sets))[1] for each in sets])
                 beside[f"with {TYPE_NAMES[kind]} OOD"] = features
-        keys = [(f"class {name}", _class_colour(i), "o") for i, name in enumerate(data["classes"][:MOST_IN_LEGEND])]
-        keys += [(name, GREY, MARKERS[g]) for g, name in enumerate(data["envs"][:MOST_IN_LEGEND])]
-        keys += [("OOD", BLACK, "x")] * (len(beside) > 1)
+        keys = [(f"class {name}", _class_colour(i), "o") for i, name in enumerate(data.classes[:MOST_IN_LEGEND])]
+        keys += [(name, GREY, MARKERS[g]) for g, name in enumerate(data.envs[:MOST_IN_LEGEND])]
+        if len(beside) > 1:
+            keys.append(("OOD", BLACK, "x"))
 
         def draw(figure: Figure) -> None:
             for axes, (title, outside) in zip(grid(figure, len(beside)), beside.items(), strict=True):

@@ -1,10 +1,11 @@
 """What a report is made of, before it takes the form of a page or a file."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from empirical.analysis.studies import Spread
+from empirical.analysis.spread import Spread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +28,7 @@ MISSING = Number("-", {})
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     name: str  # of its files
     title: str
     columns: list[str]
@@ -54,7 +55,7 @@ class Plot:
 @dataclass(frozen=True)
 class Section:
     title: str
-    items: Sequence[str | Table | Plot]
+    items: Sequence[str | ReportTable | Plot]
 
 
 def percent_spread(spread: Spread | None, mark: str = "", shade: float = 0.0, bold: bool = False) -> Number:
@@ -62,7 +63,7 @@ def percent_spread(spread: Spread | None, mark: str = "", shade: float = 0.0, bo
 
 
 def plain(value: float | None, form: str = "g") -> Number:
-    return MISSING if value is None else Number(format(value, form), {"": value})
+    return MISSING if value is None or math.isnan(value) else Number(format(value, form), {"": value})
 
 
 def count(n: int, noun: str) -> str:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import pandas as pd
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from empirical.report.content import Number, Plot, Table
+from empirical.report.content import Number, Plot, ReportTable
 from theory.support.files import atomic
 from theory.support.style import figure
 
@@ -21,7 +22,7 @@ _LATEX = str.maketrans(
 )
 
 
-def write_table(table: Table, stem: Path) -> list[Path]:
+def write_table(table: ReportTable, stem: Path) -> list[Path]:
     forms = {".csv": as_csv, ".md": as_markdown, ".tex": as_latex}
     return [write_text(stem.with_suffix(suffix), form(table)) for suffix, form in forms.items()]
 
@@ -42,7 +43,12 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
-def as_csv(table: Table) -> str:
+def frame_as_csv(frame: pd.DataFrame) -> str:
+    inert = frame.map(lambda cell: _inert(cell) if isinstance(cell, str) else cell)
+    return inert.dropna(axis="columns", how="all").to_csv(index=False, lineterminator="\r\n")
+
+
+def as_csv(table: ReportTable) -> str:
     """A column for each part of a number. Text that a spreadsheet would run gets a leading apostrophe."""
     rows = [[cell.parts if isinstance(cell, Number) else {"": _inert(cell)} for cell in row] for row in table.rows]
     columns = dict.fromkeys((i, part) for i in range(len(table.columns)) for row in rows for part in row[i])
@@ -53,7 +59,7 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: ReportTable) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
@@ -66,13 +72,13 @@ def as_markdown(table: Table) -> str:
     return "\n\n".join(filter(None, [escaped(table.title), "\n".join(lines), escaped(table.note)])) + "\n"
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: ReportTable) -> str:
     def escaped(cell: object) -> str:
         text = _one_line(cell).translate(_LATEX)
         return rf"\textbf{{{text}}}" if isinstance(cell, Number) and cell.bold else text
 
     header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in [table.columns, *table.rows])
-    ruled = ["\\midrule\n" * (index in (0, *table.breaks)) + row for index, row in enumerate(rows)]
+    ruled = [f"\\midrule\n{row}" if index in (0, *table.breaks) else row for index, row in enumerate(rows)]
     alignment = "l" * table.labels + "r" * (len(table.columns) - table.labels)
     lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering"]
     lines += [rf"\caption{{{escaped(f'{table.title}. {table.note}')}}}", rf"\begin{{tabular}}{{{alignment}}}"]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from empirical.analysis.link import MODELS, Estimate
-from empirical.analysis.link_study import LinkedStudy, Network
-from empirical.analysis.studies import Spread, compare, grouped, seed_of
-from empirical.report.content import MISSING, Number, Plot, Section, Table, count, percent_spread, plain
+from empirical.analysis.link import MODELS, Quantity, beta_of_agreement, link, training_agreement
+from empirical.analysis.link_study import Linked, LinkedNetwork, LinkedStudy
+from empirical.analysis.spread import Spread
+from empirical.analysis.studies import Study, compare, grouped
+from empirical.report.content import MISSING, Number, Plot, ReportTable, Section, count, percent_spread, plain
 from empirical.report.formats import write_plot, write_table
 from empirical.report.link_plot import link_plot
 from empirical.store.run import Run
@@ -18,25 +19,40 @@ from theory.support.errors import InputError, listing
 
 def write_links(runs: Sequence[Run], out: Path) -> tuple[list[LinkedStudy], list[Path]]:
     """Link every study, and write its tables and figure in `out`. Returns the studies and the figures' paths."""
-    studies, figures = [LinkedStudy(study) for study in compare(runs)], []
+    studies, figures = [link_study(study) for study in compare(runs)], []
     if not any(study.networks for study in studies):
-        reasons = (f"{each.run.path}: {each.reason}" for study in studies for _, each in study.outcomes)
+        reasons = (f"{each.row.run.path}: {each.reason}" for study in studies for each in study.outcomes)
         raise InputError(f"No run can be linked. {listing(reasons, 3)}")
     for number, study in enumerate(studies, start=1):
-        prefix = f"{number}-" * (len(studies) > 1)
-        for item in link_section(study).items:
-            if isinstance(item, Table):
+        prefix = f"{number}-" if len(studies) > 1 else ""
+        for item in link_items(study):
+            if isinstance(item, ReportTable):
                 write_table(item, out / f"{prefix}{item.name}")
             elif isinstance(item, Plot):
                 figures.append(write_plot(item, out / f"{prefix}{item.name}")[0])
     return studies, figures
 
 
-def link_section(linked: LinkedStudy, paths: bool = False) -> Section:
+def link_section(study: Study) -> Section:
+    return Section("Link to the theory", link_items(link_study(study)))
+
+
+def link_study(study: Study) -> LinkedStudy:
+    """Link each run. One that cannot be linked does not stop the others."""
+    outcomes = []
+    for row in study.networks.itertuples():
+        try:
+            outcomes.append(Linked(row, link(row.run)))
+        except InputError as error:
+            outcomes.append(Linked(row, None, str(error)))
+    return LinkedStudy(study, outcomes)
+
+
+def link_items(linked: LinkedStudy, paths: bool = False) -> list[str | ReportTable | Plot]:
     """`paths` names every run that has a problem by its folder, which a page that is passed on should not."""
     drawn = [link_plot(linked)] if linked.placed or linked.mechanisms else []
     tables = [_estimates(linked), *([_levels(linked)] if linked.placed else [])] if linked.networks else []
-    return Section("Link to the theory", [*_findings(linked), *drawn, *tables, *_problems(linked, paths)])
+    return [*_findings(linked), *drawn, *tables, *_problems(linked, paths)]
 
 
 def _findings(linked: LinkedStudy) -> list[str]:
@@ -83,25 +99,27 @@ def _mechanism_words(linked: LinkedStudy) -> str:
 
 def _problems(linked: LinkedStudy, paths: bool) -> list[str]:
     names: dict[str, list[str]] = defaultdict(list)
-    for cell, each in linked.outcomes:
+    for each in linked.outcomes:
         for text in each.link.warnings if each.link else [f"Not linked. {each.reason}"]:
-            label = f"{cell.label.replace(',', '')} seed {seed_of(each.run)}"
-            names[text].append(str(each.run.path) if paths else label)
+            label = f"{each.row.condition.replace(',', '')} seed {each.row.seed}"
+            names[text].append(str(each.row.run.path) if paths else label)
     if paths:
         return [f"{name}: {text}" for text, runs in names.items() for name in runs]
-    return [text + f" ({listing(runs, 3)})" * (len(runs) < len(linked.outcomes)) for text, runs in names.items()]
+    return [
+        text if len(runs) == len(linked.outcomes) else f"{text} ({listing(runs, 3)})" for text, runs in names.items()
+    ]
 
 
-def _rows(linked: LinkedStudy, numbers: Callable[[list[Network]], list[Number]]) -> list[list[str | Number]]:
-    cells = grouped(linked.networks, lambda network: id(network.cell)).values()
-    return [[same[0].cell.objective, plain(same[0].cell.r), plain(len(same)), *numbers(same)] for same in cells]
+def _rows(linked: LinkedStudy, numbers: Callable[[list[LinkedNetwork]], list[Number]]) -> list[list[str | Number]]:
+    cells = grouped(linked.networks, lambda network: network.row.condition).values()
+    return [[same[0].row.objective, plain(same[0].row.run.data.r), plain(len(same)), *numbers(same)] for same in cells]
 
 
-def _estimates(linked: LinkedStudy) -> Table:
-    def numbers(networks: list[Network]) -> list[Number]:
+def _estimates(linked: LinkedStudy) -> ReportTable:
+    def numbers(networks: list[LinkedNetwork]) -> list[Number]:
         links = [network.link for network in networks]
         return [
-            plain(links[0].beta_of_r, ".2f"),
+            plain(beta_of_agreement(training_agreement(networks[0].row.run.data)), ".2f"),
             _over_seeds(link.a_eff for link in links),
             _over_seeds(link.beta_eff for link in links),
             _over_seeds(link.reliance for link in links),
@@ -116,11 +134,11 @@ def _estimates(linked: LinkedStudy) -> Table:
         "Effective β is 0 by construction when training has no correlation, so only B/A is evidence of reliance."
     )
     title = "The networks in the Gaussian model's terms"
-    return Table("link-estimates", title, ["objective", "r", "seeds", *columns], _rows(linked, numbers), note)
+    return ReportTable("link-estimates", title, ["objective", "r", "seeds", *columns], _rows(linked, numbers), note)
 
 
-def _levels(linked: LinkedStudy) -> Table:
-    def numbers(networks: list[Network]) -> list[Number]:
+def _levels(linked: LinkedStudy) -> ReportTable:
+    def numbers(networks: list[LinkedNetwork]) -> list[Number]:
         rates = [n.placed.fpr95 for n in networks if n.placed and n.link.beta_eff]
         return [
             percent_spread(Spread.of(each[key] for each in rates) if rates else None) for key in ["measured", *MODELS]
@@ -131,10 +149,10 @@ def _levels(linked: LinkedStudy) -> Table:
         "perp and iso are the Gaussian model at each network's a and β. The last three plug the fitted shifts in, "
         "with U for what an unseen object adds to the logit; uniform between the classes is a heuristic."
     )
-    return Table("link-fpr95", f"MSP's FPR95 on {linked.ood_set}, %", columns, _rows(linked, numbers), note)
+    return ReportTable("link-fpr95", f"MSP's FPR95 on {linked.ood_set}, %", columns, _rows(linked, numbers), note)
 
 
-def _over_seeds(estimates: Iterable[Estimate | None]) -> Number:
+def _over_seeds(estimates: Iterable[Quantity | None]) -> Number:
     known = [estimate for estimate in estimates if estimate]
     if len(known) == 1:
         return Number(str(known[0]), {"mean": known[0].value, "low": known[0].ci[0], "high": known[0].ci[1]})

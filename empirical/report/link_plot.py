@@ -10,9 +10,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from empirical.analysis.link import MODELS, Estimate
+from empirical.analysis.link import MODELS, Quantity
 from empirical.analysis.link_study import LinkedStudy
-from empirical.analysis.studies import Cell, grouped
+from empirical.analysis.studies import grouped
 from empirical.report.content import Plot
 from empirical.report.drawing import WIDTH, legend, look, short
 from theory.support.style import BLACK, GREY, MARKERS
@@ -30,8 +30,8 @@ def link_plot(linked: LinkedStudy) -> Plot:
 
 
 def _draw(linked: LinkedStudy, figure: Figure) -> None:
-    panels = [_curves] * bool(linked.placed) + [_shifts] * bool(linked.mechanisms)
-    panels += [_against_models] * bool(linked.placed)
+    wanted = {_curves: linked.placed, _shifts: linked.mechanisms, _against_models: linked.placed}
+    panels = [panel for panel, points in wanted.items() if points]
     widths = [1.3 if panel == _curves else 1 for panel in panels]
     for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False, width_ratios=widths)[0], strict=True):
         panel(linked, axes)
@@ -61,11 +61,11 @@ def _curves(linked: LinkedStudy, axes: Axes) -> None:
     _points(
         linked,
         axes,
-        [(n.cell, beta, Estimate(y := 100 * rates["measured"], (y, y))) for n, beta, rates in linked.placed],
+        [(n.row, beta, Quantity(y := 100 * rates["measured"], (y, y))) for n, beta, rates in linked.placed],
     )
     axes.set(xlabel="effective β (compressed above 1)", ylabel="MSP's FPR95 on spurious OOD, %", ylim=(-3, 105))
     axes.set_title(f"Networks, and the model at a = {margins[1]:.1f}")
-    implied = {network.cell.r: network.link.beta_of_r for network, *_ in linked.placed}
+    implied = {network.row.run.data.r: network.link.beta_of_r for network, *_ in linked.placed}
     for r, beta in implied.items():
         if beta is not None:
             axes.plot(beta, 102, color=_colours(linked)[r], marker="|", markersize=9, markeredgewidth=2)
@@ -75,7 +75,7 @@ def _curves(linked: LinkedStudy, axes: Axes) -> None:
 
 def _shifts(linked: LinkedStudy, axes: Axes) -> None:
     axes.axline((0, 0), slope=1, color=BLACK, linewidth=1.4, label="Theorem 1: equal")
-    _points(linked, axes, [(cell, shifts.id_shift, shifts.ood_shift) for cell, shifts in linked.mechanisms])
+    _points(linked, axes, [(row, shifts.id_shift, shifts.ood_shift) for row, shifts in linked.mechanisms])
     limits = [*axes.get_xlim(), *axes.get_ylim()]
     axes.set(xlim=(min(limits), max(limits)), ylim=(min(limits), max(limits)))
     axes.set(xlabel="shift in logit on ID images", ylabel="shift in logit on spurious OOD")
@@ -97,10 +97,10 @@ def _against_models(linked: LinkedStudy, axes: Axes) -> None:
     axes.set(xlabel="mean absolute error, points", title="Error in FPR95")
 
 
-def _points(linked: LinkedStudy, axes: Axes, points: list[tuple[Cell, Estimate, Estimate]]) -> None:
+def _points(linked: LinkedStudy, axes: Axes, points: list[tuple[Any, Quantity, Quantity]]) -> None:
     by_r = _colours(linked)
     for objective, same in grouped(points, lambda point: point[0].objective).items():
-        colours = [by_r[cell.r] for cell, *_ in same]
+        colours = [by_r[row.run.data.r] for row, *_ in same]
         bars = [[(end, y.value) for end in x.ci] for _, x, y in same] + [
             [(x.value, end) for end in y.ci] for _, x, y in same
         ]
@@ -113,7 +113,7 @@ def _points(linked: LinkedStudy, axes: Axes, points: list[tuple[Cell, Estimate, 
 
 
 def _colours(linked: LinkedStudy) -> dict[float | None, Any]:
-    rs = sorted({network.cell.r for network in linked.networks}, key=lambda r: r or 0)
+    rs = sorted({network.row.run.data.r for network in linked.networks}, key=lambda r: r or 0)
     if len(rs) == 1:
         return {rs[0]: look(1)["color"]}
     return dict(zip(rs, matplotlib.colormaps["plasma"](np.linspace(0.05, 0.82, len(rs))), strict=True))

@@ -7,19 +7,21 @@ from typing import Any
 
 import jinja2
 
-from empirical.analysis.link_study import LinkedStudy
 from empirical.analysis.reliance import reliance
 from empirical.analysis.studies import Study, compare
 from empirical.progress import progress
 from empirical.report import results
 from empirical.report.answers import answers
 from empirical.report.closeup import closeup
-from empirical.report.content import Number, Plot, Section, Table, count
-from empirical.report.formats import as_csv, write_plot, write_table, write_text
-from empirical.report.groups import rejections, reliance_section
+from empirical.report.content import Number, Plot, ReportTable, Section, count
+from empirical.report.decisions import decisions
+from empirical.report.difference import against_baseline
+from empirical.report.formats import frame_as_csv, write_plot, write_table, write_text
 from empirical.report.link import link_section
 from empirical.report.pictures import pictures
-from empirical.report.provenance import every_result, overview, provenance
+from empirical.report.provenance import provenance
+from empirical.report.reliance import reliance_section
+from empirical.report.tables import every_result, overview
 from empirical.store.run import Run
 from theory.support.errors import choose
 
@@ -36,11 +38,12 @@ def write_report(
     if baseline is not None:
         choose("baseline", baseline, dict.fromkeys(name for study in studies for name in study.detectors))
     files = _Files(out)
-    files.written.append(write_text(out / "results.csv", as_csv(every_result(studies))))
+    files.written.append(write_text(out / "results.csv", frame_as_csv(every_result(studies))))
     chapters = []
     with progress("Writing the report", len(studies[:MOST_STUDIES])) as advance:
         for number, study in enumerate(studies[:MOST_STUDIES], start=1):
-            chapters.append(_chapter(study, files, f"{number}-" * (len(studies) > 1), baseline, private_pictures))
+            prefix = f"{number}-" if len(studies) > 1 else ""
+            chapters.append(_chapter(study, files, prefix, baseline, private_pictures))
             advance(1)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -67,19 +70,19 @@ def _chapter(study: Study, files: "_Files", prefix: str, baseline: str | None, p
     sections: list[Section] = [
         results.against_r(study),
         reliance_section(study, found),
-        results.detectors(study, baseline),
+        results.detectors(study, against_baseline(study, baseline) if baseline else []),
         results.objectives(study),
-        rejections(study),
+        decisions(study),
         closeup(study),
         pictures(study, private),
-        link_section(LinkedStudy(study)),
+        link_section(study),
         provenance(study),
     ]
     return {
         "title": study.title,
         "runs": count(len(study.runs), "run"),
         "answers": answers(study, found),
-        "confounded": sorted({on for cell in study.cells for (_, on), rates in cell.rates.items() if rates.confounded}),
+        "confounded": sorted(set(study.means.ood_set[study.means.confounded])),
         "sections": {each.title: [files.add(item, prefix) for item in each.items] for each in sections if each.items},
     }
 
@@ -89,11 +92,11 @@ class _Files:
         self.out = out
         self.written: list[Path] = []
 
-    def add(self, item: str | Table | Plot, prefix: str) -> dict[str, Any]:
+    def add(self, item: str | ReportTable | Plot, prefix: str) -> dict[str, Any]:
         """Write an item's files, and return what the page needs to show it."""
         if isinstance(item, str):
             return {"kind": "text", "item": item}
-        if isinstance(item, Table):
+        if isinstance(item, ReportTable):
             paths = write_table(item, self.out / "tables" / f"{prefix}{item.name}")
             shown = {"kind": "table"}
         else:

@@ -1,63 +1,68 @@
-"""A network's reliance as tables with a row per class and a column per environment."""
+"""The section on what the networks rely on."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import Counter
 
-from empirical.analysis.reliance import ALPHA, Group, Reliance, Shift
-from empirical.report.content import MISSING, Number, Table
+import numpy as np
+from matplotlib.figure import Figure
 
-_SHIFTS = (
-    f"A shift is measured from the mean over environments. All intervals hold together at {1 - ALPHA:.0%}, "
-    "and * marks one that excludes zero. "
-)
-NOTES = {
-    True: _SHIFTS + "The same images were shown in every environment, so the environment is the cause.",
-    False: _SHIFTS + "Each environment has its own images, so whatever else differs between them counts too.",
-}
+from empirical.analysis.reliance import Reliance, reliance
+from empirical.analysis.results import ACCURACIES
+from empirical.analysis.studies import Study
+from empirical.report.content import Plot, ReportTable, Section, plain
+from empirical.report.drawing import WIDTH, short
+from empirical.report.reliance_tables import NOTES, reliance_tables
+from empirical.report.tables import spreads
+from theory.support.style import BLACK, BLUE, GREY, VERMILION
+
+MOST_ROWS = 24
 
 
-def reliance_tables(reliance: Reliance) -> list[Table]:
-    classes = list(dict.fromkeys(group.label for group in reliance.groups))
-    envs = list(dict.fromkeys(group.env for group in reliance.groups))
+def reliance_section(study: Study, found: Reliance) -> Section:
+    """`found` is the reliance of the first run of the study's focus."""
+    overview: list[str | ReportTable] = []
+    if len(study.runs) > 1:
+        overview = [_overview(study), f"The rest is for {study.first_run}."]
+    shifts: list[str | Plot] = [_shift_plot(found), NOTES[found.paired]] if found.predictions else []
+    return Section("Reliance on the environment", [*overview, *shifts, *reliance_tables(found)])
 
-    def grid(name: str, title: str, entries: Sequence[Group | Shift], show: Callable[[Any], Number]) -> list[Table]:
-        cells = {(entry.label, entry.env): show(entry) for entry in entries}
-        rows: list[list[str | Number]] = [
-            [label, *(cells.get((label, env), MISSING) for env in envs)] for label in classes
-        ]
-        return [Table(name, title, ["class", *envs], rows)] if entries else []
 
-    predicted = "Share predicted as each class, all true classes weighing the same, %: share, shift [interval]"
-    spurious = "Share of spurious OOD predicted as each class, %: share, shift [interval]"
-    return [
-        *grid("accuracy", "Accuracy by class and environment, % [95% interval] (images)", reliance.groups, _accuracy),
-        *grid("prediction-shifts", predicted, reliance.predictions, _share),
-        *grid("logit-shifts", "Shift in each class's logit [interval]", reliance.logits, _logit),
-        *grid("spurious-shifts", spurious, reliance.spurious, _share),
+def _overview(study: Study) -> ReportTable:
+    flagged = Counter(row.condition for row in study.networks.itertuples() if reliance(row.run).relies)
+    rows = [
+        [row.objective, plain(row.r), plain(row.seeds), *spreads(row, ACCURACIES), plain(flagged[row.condition])]
+        for row in study.accuracies.itertuples()
     ]
+    columns = ["objective", "r", "seeds", "accuracy", "worst group", "follow rate", "seeds that rely"]
+    note = "The follow rate is how often spurious OOD is predicted as the class that its environment favours."
+    return ReportTable("reliance", "Accuracy and reliance, %", columns, rows, note)
 
 
-def _accuracy(group: Group) -> Number:
-    if group.accuracy is None or group.accuracy_ci is None:
-        return Number("no images", {"images": 0})
-    low, high = group.accuracy_ci
-    text = f"{100 * group.accuracy:.1f} [{100 * low:.1f}, {100 * high:.1f}] ({group.count})"
-    return Number(
-        text, {"accuracy": group.accuracy, "low": low, "high": high, "images": group.count}, 1 - group.accuracy
+def _shift_plot(found: Reliance) -> Plot:
+    largest = sorted(found.predictions, key=lambda shift: -abs(shift.shift))[:MOST_ROWS]
+    drawn = {(shift.label, shift.env) for shift in largest}
+    keys = [(group.label, group.env) for group in found.groups if (group.label, group.env) in drawn]
+    rows = {key: place for place, key in enumerate(keys)}
+
+    def draw(figure: Figure) -> None:
+        panels = figure.subplots(1, 2, sharey=True)
+        for axes, shifts, scale in zip(panels, (found.predictions, found.logits), (100, 1), strict=True):
+            axes.axvline(0, color=BLACK, linewidth=0.8)
+            for shift in shifts:
+                if (row := rows.get((shift.label, shift.env))) is not None:
+                    colour = (VERMILION if shift.shift > 0 else BLUE) if shift.clear else GREY
+                    axes.plot(np.multiply(shift.ci, scale), [row, row], color=colour)
+                    axes.plot(scale * shift.shift, row, "o", color=colour, markerfacecolor=None if shift.clear else "w")
+            axes.set_yticks(range(len(keys)), [f"class {short(label)} in {short(env)}" for label, env in keys])
+            axes.grid(axis="y", visible=False)
+            for row in range(1, len(keys)):
+                if keys[row][0] != keys[row - 1][0]:
+                    axes.axhline(row - 0.5, color=GREY, linewidth=0.4)
+        panels[0].set(title="Share of images predicted as the class", xlabel="shift, points")
+        panels[1].set(title="The class's logit", xlabel="shift", ylim=(len(keys) - 0.5, -0.5))
+
+    caption = (
+        "How each environment moves each class, the true classes being held fixed. A hollow marker is not clear of 0."
     )
-
-
-def _share(shift: Shift) -> Number:
-    number = _shift(shift, 100, 1)
-    text = number.text if shift.level is None else f"{100 * shift.level:.1f}, {number}"
-    return Number(text, {"share": shift.level, **number.parts}, 2 * abs(shift.shift) * shift.clear)
-
-
-def _logit(shift: Shift) -> Number:
-    return _shift(shift, 1, 2)
-
-
-def _shift(shift: Shift, scale: int, digits: int) -> Number:
-    parts = dict(zip(("shift", "low", "high"), (shift.shift, *shift.ci), strict=True))
-    value, low, high = (f"{scale * part:+z.{digits}f}" for part in parts.values())
-    return Number(f"{value} [{low}, {high}]" + "*" * shift.clear, {**parts})
+    if len(found.predictions) > MOST_ROWS:
+        caption += f" Only the {MOST_ROWS} largest shifts are drawn."
+    return Plot("reliance", caption, (WIDTH, 1.1 + 0.23 * len(keys)), draw)

@@ -1,14 +1,16 @@
 """Plots of FPR95 and AUROC, with a column for each OOD set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from empirical.analysis.difference import METRICS
-from empirical.analysis.studies import TYPE_NAMES, Cell, Rates, Study
+from empirical.analysis.results import where
+from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import Plot, count
 from empirical.report.drawing import WIDTH, legend, look, short
 
@@ -17,18 +19,17 @@ MOST_LINES = 14
 TITLES = {"fpr95": "FPR95", "auroc": "AUROC", "control_auroc": "Control AUROC"}
 
 
-def lines_plot(name: str, study: Study, lines: dict[str, list[tuple[Cell, str]]], subject: str) -> Plot:
-    shown = dict(list(lines.items())[:MOST_LINES])
-    rs = sorted({cell.r or 0 for line in shown.values() for cell, _ in line})
+def lines_plot(name: str, study: Study, means: pd.DataFrame, by: str, subject: str) -> Plot:
+    """A line against r for each value of the column `by`."""
+    lines, rs = list(means[by].unique()), sorted(means.r.unique())
 
     def panel(axes: Any, ood_set: str, metric: str) -> dict[str, Any]:
         handles = {}
-        for index, (label, line) in enumerate(shown.items()):
-            scored = [(cell, by) for cell, by in line if (by, ood_set) in cell.rates]
-            if points := {rs.index(cell.r or 0): cell.rates[by, ood_set] for cell, by in scored}:
-                mean, low, high = 100 * np.array([_with_range(rates, metric) for rates in points.values()]).T
-                axes.fill_between(list(points), low, high, color=look(index)["color"], alpha=0.14, linewidth=0)
-                (handles[label],) = axes.plot(list(points), mean, **look(index), markevery=1 + len(rs) // 15)
+        for index, label in enumerate(lines[:MOST_LINES]):
+            if len(points := where(means, ood_set=ood_set, **{by: label})):
+                places, (mean, low, high) = np.searchsorted(rs, points.r), _with_range(points, metric)
+                axes.fill_between(places, low, high, color=look(index)["color"], alpha=0.14, linewidth=0)
+                (handles[label],) = axes.plot(places, mean, **look(index), markevery=1 + len(rs) // 15)
         ticks = range(0, len(rs), 1 + (len(rs) - 1) // 6)
         axes.set_xticks(ticks, [f"{rs[tick]:g}" for tick in ticks], fontsize=8)
         axes.set(xlabel="r", ylabel=f"{TITLES[metric]}, %")
@@ -40,22 +41,24 @@ def lines_plot(name: str, study: Study, lines: dict[str, list[tuple[Cell, str]]]
 
 
 def dots_plot(study: Study) -> Plot:
-    cell, names = study.focus, study.focus.detectors[:MOST_LINES]
+    means, names = study.focus.means, study.focus.detectors[:MOST_LINES]
 
     def panel(axes: Any, ood_set: str, metric: str) -> dict[str, Any]:
-        for row, name in enumerate(names):
-            if rates := cell.rates.get((name, ood_set)):
-                mean, low, high = 100 * np.array(_with_range(rates, metric))
-                style = look(study.detectors.index(name))
-                axes.plot([low, high], [row, row], color=style["color"])
-                axes.plot(mean, row, **style, markersize=7, markerfacecolor="white" if rates.confounded else None)
+        dots = where(means, ood_set=ood_set, detector=names)
+        for name, hollow, mean, low, high in zip(
+            dots.detector, dots.confounded, *_with_range(dots, metric), strict=True
+        ):
+            row, style = names.index(name), look(study.detectors.index(name))
+            axes.plot([low, high], [row, row], color=style["color"])
+            axes.plot(mean, row, **style, markersize=7, markerfacecolor="white" if hollow else None)
         axes.set_yticks(range(len(names)), [short(name) for name in names])
         axes.set(xlabel=f"{TITLES[metric]}, %", ylim=(len(names) - 0.5, -0.5))
         return {}
 
-    doubted = any(rates.confounded for rates in cell.rates.values())
-    caption = f"For {cell.label}. " + "The preprocessing control puts a hollow marker in doubt. " * doubted
-    caption += f"Bars are {_ranges(study)}{_left_out(study, cell.detectors)}"
+    caption = f"For {study.focus.title}. "
+    if means.confounded.any():
+        caption += "The preprocessing control puts a hollow marker in doubt. "
+    caption += f"Bars are {_ranges(study)}{_left_out(study, study.focus.detectors)}"
     size = _width(study), 1.7 + 0.48 * len(names)
     return Plot("detectors", caption, size, partial(_panels, study, panel, {"sharex": "row", "sharey": True}))
 
@@ -80,22 +83,19 @@ def shown_sets(study: Study) -> list[str]:
     return (spurious + ordinary)[:MOST_SETS]
 
 
-def _with_range(rates: Rates, metric: Any) -> tuple[float, float, float]:
-    spread = rates.spread(metric)
-    if spread.sd is None:
-        (result,) = rates.results.values()
-        low, high = result["fpr95_ci"] if metric == "fpr95" else result["auroc_ci"]
-        return spread.mean, low, high
-    return spread.mean, max(spread.mean - spread.sd, 0), min(spread.mean + spread.sd, 1)
+def _with_range(means: pd.DataFrame, metric: str) -> np.ndarray:
+    """Means, lows and highs in percent. One seed has no deviation, so it shows its interval."""
+    mean, sd, low, high = means[[metric, f"{metric}_sd", f"{metric}_low", f"{metric}_high"]].to_numpy().T
+    return 100 * np.where(np.isnan(sd), [mean, low, high], np.clip([mean, mean - sd, mean + sd], 0, 1))
 
 
 def _ranges(study: Study) -> str:
-    several = {len(rates.runs) > 1 for cell in study.cells for rates in cell.rates.values()}
+    several = set(study.means.seeds > 1)
     kinds = {True: "one standard deviation over seeds", False: "95% intervals over images where there is one seed"}
     return ", or ".join(text for key, text in kinds.items() if key in several) + "."
 
 
-def _left_out(study: Study, lines: Sequence[str] | dict[str, Any]) -> str:
+def _left_out(study: Study, lines: list[str]) -> str:
     extra = {"OOD set": len(study.ood_sets) - MOST_SETS, "line": len(lines) - MOST_LINES}
     return "".join(f" The tables have {count(n, f'more {noun}')}." for noun, n in extra.items() if n > 0)
 

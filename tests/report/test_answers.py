@@ -8,7 +8,7 @@ from empirical.report.answers import ONE_SEED, UNSURE, answers
 
 def answered(runs):
     (study,) = compare(runs)
-    return answers(study, reliance(study.focus.runs[0]))
+    return list(answers(study, reliance(study.focus.runs[0])).values())
 
 
 def test_clear_effects_are_stated(tmp_path):

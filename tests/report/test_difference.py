@@ -3,8 +3,10 @@ import pytest
 from made_up_runs import write_run, write_sweep
 from scipy import stats
 
-from empirical.analysis.difference import RESAMPLES, Measured, paired_difference
+from empirical.analysis.difference import Measured, paired_difference
 from theory.support.errors import InputError
+
+RESAMPLES = 256
 
 
 def test_the_difference_is_that_of_the_means_over_seeds(tmp_path):

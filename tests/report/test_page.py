@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 from empirical.report import page as page_module
 from empirical.report.page import MOST_STUDIES, write_report
-from empirical.store.folder import write_arrays
+from empirical.store.folder import Folder
 from empirical.store.run import Run, open_runs
 from spood.app import app
 from theory.support.errors import InputError
@@ -177,9 +177,9 @@ def test_constant_scores_and_missing_features_give_a_page(tmp_path, no_plots, va
     run = write_run(tmp_path / "run")
     for file in run.path.glob("outputs/*"):
         outputs = run.outputs(file.stem)
-        write_arrays(file, vars(replace(outputs, features=outputs.features[:, :0])).items())
+        run.write_outputs(file.stem, replace(outputs, features=outputs.features[:, :0]))
         key = run.evaluation["detectors"]["energy"]["key"]
-        write_arrays(run.scores_file(key, file.stem), [("scores", np.full(len(outputs.y), value))])
+        run.write_scores(key, file.stem, np.full(len(outputs.y), value))
     write_report([run], tmp_path)
     assert (tmp_path / "figures/histograms.png").exists()
     assert not (tmp_path / "figures/embedding.png").exists()
@@ -220,12 +220,12 @@ def copies(run, n, change):
 
 def test_reading_and_memory_grow_in_proportion_to_500_runs(tmp_path, no_plots, monkeypatch):
     run = write_run(tmp_path / "run", counts=50)
-    reads, read = [], Run.outputs
-    monkeypatch.setattr(Run, "outputs", lambda *arguments: reads.append(1) or read(*arguments))
+    reads, read = [], Folder.outputs
+    monkeypatch.setattr(Folder, "outputs", lambda *arguments: reads.append(1) or read(*arguments))
 
     def cost(n):
         def change(index):
-            settings = {"seed": index // 10, "objective": "ab"[index % 2]}
+            settings = {"seed": index // 10, "objective": ("erm", "irm")[index % 2]}
             data = {"r": 0.5 + index // 2 % 5 / 10}
             return {"settings": run.record["settings"] | settings, "data": run.record["data"] | data}
 
@@ -245,7 +245,7 @@ def test_reading_and_memory_grow_in_proportion_to_500_runs(tmp_path, no_plots, m
 def test_500_settings_give_a_short_page_and_a_complete_file(tmp_path, no_plots):
     write_run(tmp_path / "run")
     (run,) = open_runs(tmp_path)
-    runs = copies(run, 500, lambda i: {"recipe": str(i), "settings": run.record["settings"] | {"lr": i}})
+    runs = copies(run, 500, lambda i: {"recipe": str(i), "settings": run.record["settings"] | {"lr": i + 1}})
     text = write_report(runs, tmp_path).read_text("utf-8")
     assert text.count('class="study"') == MOST_STUDIES
     assert "controlled protocol, lr 499" in text

@@ -9,7 +9,6 @@ from PIL import Image
 from empirical.analysis.studies import compare
 from empirical.report.pictures import GONE, PRIVATE, pictures
 from empirical.settings import Settings
-from empirical.store.folder import write_arrays
 from empirical.tasks import load_task
 
 
@@ -23,14 +22,14 @@ def scored(folder, spec):
         run.outputs(run.evaluation["test"]), logits=np.zeros((n, 2)), source=np.arange(n), env=np.zeros(n, int)
     )
     run.evaluation["ood"]["backgrounds"] |= {"spec": ood.spec, "set": ood.data.fingerprint}
-    write_arrays(run.outputs_file(ood.data.fingerprint), vars(outputs).items())
+    run.write_outputs(ood.data.fingerprint, outputs)
     key = run.evaluation["detectors"]["energy"]["key"]
-    write_arrays(run.scores_file(key, ood.data.fingerprint), [("scores", 100.0 + np.arange(n))])
+    run.write_scores(key, ood.data.fingerprint, 100.0 + np.arange(n))
     return run, ood.data.images.pixels()[:]
 
 
 def shown(run, private_too=False):
-    (item,) = pictures(compare([run])[0], private_too).items
+    (item,) = pictures(compare([replace(run)])[0], private_too).items
     if isinstance(item, str):
         return item
     item.draw(figure := Figure())

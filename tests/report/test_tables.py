@@ -5,16 +5,25 @@ import numpy as np
 import pytest
 from made_up_runs import write_run, write_sweep
 
+from empirical.analysis.results import results_frame, where
 from empirical.analysis.studies import compare, without_paths
 
 
-def test_a_cell_gives_the_mean_and_sample_deviation_over_seeds(tmp_path):
+def test_the_frame_has_a_row_for_each_result_of_any_data_set_and_one_for_a_run_without(tmp_path):
+    runs = [write_run(tmp_path / "a"), write_run(tmp_path / "b", name="other", detectors=())]
+    frame = results_frame(runs)
+    assert frame.groupby(["dataset", "arch"]).size().to_dict() == {("made-up", "resnet18"): 6, ("other", "resnet18"): 1}
+    assert list(frame.fpr95.dropna()) == [result.fpr95 for result in runs[0].results]
+    assert list(compare(runs)[1].accuracies.accuracy) == [runs[1].accuracy]
+
+
+def test_a_condition_gives_the_mean_and_sample_deviation_over_seeds(tmp_path):
     runs = write_sweep(tmp_path, rs=(0.9, 0.7), objectives=("irm", "erm"))
     (study,) = compare(runs)
-    assert [cell.label for cell in study.cells] == ["erm, r = 0.7", "erm, r = 0.9", "irm, r = 0.7", "irm, r = 0.9"]
+    assert list(study.accuracies.condition) == ["erm, r = 0.7", "erm, r = 0.9", "irm, r = 0.7", "irm, r = 0.9"]
     values = [run.evaluation["results"][0]["fpr95"] for run in runs[:3]]
-    spread = study.cells[-1].rates["msp", "backgrounds"].fpr95
-    assert (spread.mean, spread.sd, spread.n) == pytest.approx((np.mean(values), np.std(values, ddof=1), 3))
+    (row,) = where(study.means, objective="irm", r=0.9, detector="msp", ood_set="backgrounds").itertuples()
+    assert (row.fpr95, row.fpr95_sd, row.seeds) == pytest.approx((np.mean(values), np.std(values, ddof=1), 3))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +38,7 @@ def test_runs_of_different_settings_are_never_averaged(tmp_path, change):
 @pytest.mark.parametrize("change", [{"source": "edited"}, {"images": "other"}])
 def test_one_name_for_two_detectors_or_sets_is_never_averaged(tmp_path, change):
     (study,) = compare([write_run(tmp_path / "a"), write_run(tmp_path / "b", seed=1, **change)])
-    assert [rates.fpr95.n for rates in study.focus.rates.values()] == [1] * 12
+    assert list(study.means.seeds) == [1] * 12
 
 
 def test_an_edited_objective_and_other_taps_are_kept_apart(tmp_path):
@@ -50,7 +59,7 @@ def test_the_test_set_may_differ_between_values_of_r(tmp_path):
 
 def test_a_copied_run_counts_once(tmp_path):
     (study,) = compare([write_run(tmp_path / "a"), write_run(tmp_path / "b")])
-    assert study.focus.accuracy.n == study.focus.rates["msp", "textures"].fpr95.n == 1
+    assert set(study.accuracies.seeds) == set(study.means.seeds) == {1}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +75,15 @@ def test_paths_are_taken_out_of_names(text, shown):
     assert without_paths(text) == shown
 
 
-@pytest.mark.parametrize(("module", "heavy"), [("tables", "torch pandas matplotlib scipy"), ("page", "torch")])
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("spood.results", "torch pandas matplotlib"),
+        ("empirical.report.reliance_tables", "torch pandas matplotlib"),
+        ("empirical.report.tables", "torch matplotlib"),
+        ("empirical.report.page", "torch"),
+    ],
+)
 def test_imports_stay_light(module, heavy):
-    code = f"import sys, empirical.report.{module}; print(set(sys.modules) & set({heavy.split()}))"
+    code = f"import sys, {module}; print(set(sys.modules) & set({heavy.split()}))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -16,5 +16,5 @@ def test_a_stored_run_reports_links_and_detects(case, tmp_path):
     assert "contrast" in (tmp_path / "report.html").read_text()
     assert link(run)
     found = empirical.detect(run, [case / "first-test-image.png"], device="cpu")
-    stored = {name: run.scores(name, run.evaluation["test"])[0] for name in run.evaluation["detectors"]}
+    stored = {name: run.test.scores(name)[0] for name in run.detectors}
     assert {row.detector: row.score for row in found} == pytest.approx(stored, rel=1e-3, abs=1e-3)

@@ -1,0 +1,29 @@
+"""Whom each detector's threshold falls on."""
+
+from empirical.analysis.decisions import Shares, accepted, rejected
+from empirical.analysis.spread import Spread
+from empirical.analysis.studies import Study
+from empirical.report.content import MISSING, Number, ReportTable, Section, percent_spread
+
+
+def decisions(study: Study) -> Section:
+    focus = study.focus
+    if focus.results.empty:
+        return Section("", [])
+
+    def table(name: str, title: str, first_column: str, shares: Shares, darkest: float) -> ReportTable:
+        def number(by_seed: list[float] | None) -> Number:
+            return percent_spread(spread := Spread.of(by_seed), shade=spread.mean / darkest) if by_seed else MISSING
+
+        rows = [(*group, *(number(found.get(by)) for by in focus.detectors)) for group, found in shares.items()]
+        return ReportTable(name, title, [first_column, "environment", *focus.detectors], rows)
+
+    return Section(
+        "Who is rejected, and what gets through",
+        [
+            f"For {focus.title}, with each detector's threshold keeping 95% of ID test images. A detector that treated "
+            "all groups alike would reject 5% of each.",
+            table("rejected", "ID images rejected, %", "class", rejected(focus.results), 0.3),
+            table("accepted", "OOD images accepted, %", "OOD set", accepted(focus.results), 1.0),
+        ],
+    )
