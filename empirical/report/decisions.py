@@ -15,7 +15,9 @@ def decisions(study: Study) -> Section:
         def number(by_seed: list[float] | None) -> Number:
             return percent_spread(spread := Spread.of(by_seed), shade=spread.mean / darkest) if by_seed else MISSING
 
-        rows = [(*group, *(number(found.get(by)) for by in focus.detectors)) for group, found in shares.items()]
+        rows: list[list[str | Number]] = [
+            [*group, *(number(found.get(by)) for by in focus.detectors)] for group, found in shares.items()
+        ]
         return ReportTable(name, title, [first_column, "environment", *focus.detectors], rows)
 
     return Section(
