@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from empirical.models.loader import loader_for
-from empirical.names import TASKS
 from empirical.objectives.defaults import OWN_DEFAULTS
 from empirical.settings import WEIGHTS, Settings, affecting
 from empirical.specs import Spec
@@ -30,7 +29,7 @@ def with_protocol_defaults(asked: Settings, task: TaskData) -> Settings:
         **_where_unset(asked, RELEASED if asked.protocol == "released" else defaults),
         r=task.r,
         weights=str(Path(weights).resolve()) if _is_file(weights) else weights,
-        dataset=asked.dataset if asked.dataset in TASKS else str(Path(asked.dataset).expanduser().absolute()),
+        dataset=task.dataset,
         data_dir=str(Path(asked.data_dir).expanduser().absolute()),
         arch=loader_for(asked.arch).absolute(),
         transform=asked.transform and Spec.parse(asked.transform).absolute(),
