@@ -8,7 +8,7 @@ import typer
 
 from theory.support.errors import InputError
 
-from . import data, empirical, metrics, report, theory
+from . import data, empirical, link, metrics, report, theory
 
 app = typer.Typer(
     help="How spurious correlation breaks out-of-distribution detection.",
@@ -23,6 +23,7 @@ app.add_typer(empirical.app, name="empirical")
 app.add_typer(data.app, name="data")
 app.add_typer(metrics.app)
 app.add_typer(report.app)
+app.add_typer(link.app)
 
 
 def main() -> None:

@@ -125,7 +125,7 @@ def test_an_objectives_own_defaults_are_never_averaged_with_other_values(toy_man
     base = toy.settings(toy_manifest, epochs=1)
     requests = [base, replace(base, objective="ascood"), replace(base, objective="ascood", weight_decay=1e-3, seed=1)]
     (study,) = compare(empirical.sweep(requests, tmp_path).runs)
-    assert [len(cell.runs) for cell in study.cells] == [1, 1, 1]
+    assert list(study.accuracies.seeds) == [1, 1, 1]
 
 
 def test_a_failed_run_is_named_stops_no_other_and_is_never_finished(toy_manifest, tmp_path):
