@@ -18,6 +18,9 @@ _VALUE = re.compile(r"[^\w]*\d[\d\W_e]*|[-+]?(inf|infinity|nan)|#?n/?a|<na>|none
 _DAMAGED = re.compile(r"^[^\d=]{0,10}(?<![\w@])\d+[.,]\d+\D{0,10}$")  # a decimal number with a word beside it
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _CUT_AT_COMMA = re.compile(r"[-+]?\d+(,\d+(e[-+]?\d+)?)?", re.IGNORECASE)
+_FILE_NAME = re.compile(r".*\w\)?\.[a-z]\w*", re.IGNORECASE)
+_NUMBER_INSIDE = re.compile(r"\d[.,]\d|(?<![\w-])-?(\d|(nan|inf)\b)")  # as in tensor(2.5), [3] or 0.5 nats
+_SCORE_NAMES = {"score", "scores"}
 _INDEX_NAMES = {"index", "idx", "id", "row", "i", "n", "no"}
 _SUMMARIES = {"total", "sum", "mean", "average", "median"}
 
@@ -161,14 +164,26 @@ def _position(table: Table, column: str | None) -> int:
         if column not in [str(position + 1) for position in positions]:
             raise InputError(f"{table.path} has no column {column!r}. Give one of {names}, or a position from 1.")
         return int(column) - 1
-    numeric = [at for at in positions if any(_VALUE.fullmatch(row[at]) for row in table.rows[:HEAD])]
-    candidates = [at for at in numeric if not _is_index(table, at)]
+    others = [at for at in positions if not _is_index(table, at)]
+    candidates = [at for at in others if _may_hold_scores(table, at)]
+    way_out = f"Give --column with one of {names}, or a position from 1."
     if len(candidates) != 1:
-        raise InputError(
-            f"{table.path} has {len(candidates)} columns that could be the scores. "
-            f"Give --column with one of {names}, or a position from 1."
-        )
-    return candidates[0]
+        raise InputError(f"{table.path} has {len(candidates)} columns that could be the scores. {way_out}")
+    (only,) = candidates
+    whole = all(row[only].lstrip("+-").isdecimal() for row in table.rows)
+    if whole and len(others) > 1 and table.header[only] not in _SCORE_NAMES:
+        raise InputError(f"{table.path} has only whole numbers, which may be labels and not scores. {way_out}")
+    return only
+
+
+def _may_hold_scores(table: Table, position: int) -> bool:
+    """Only plain text and file names cannot. Scores that are missing or wrapped in text are still the scores."""
+    cells = [row[position] for row in table.rows[:HEAD]]
+    if table.header[position] in _SCORE_NAMES or (table.header[position] and not any(cells)):
+        return True
+    return any(
+        _VALUE.fullmatch(cell) or (_NUMBER_INSIDE.search(cell) and not _FILE_NAME.fullmatch(cell)) for cell in cells
+    )
 
 
 def _is_index(table: Table, position: int) -> bool:
