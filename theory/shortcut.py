@@ -10,6 +10,7 @@ from .metrics import Floats
 from .model import GaussianModel
 from .support.errors import InputError
 
+LEAST_MEAN = 1e-30  # in standard deviations; the squares of 1 / beta must stay finite
 _EPS = np.finfo(float).eps
 
 
@@ -36,6 +37,11 @@ def find_shortcut(model: GaussianModel) -> Shortcut:
     >>> round(find_shortcut(GaussianModel(mu_inv=[1], mu_env=[[1], [4]], sigma_env=[1, 2])).beta, 9)
     1.0
     """
+    sizes = np.abs(model.mu_env).max(axis=1) / model.sigma_env
+    if (least := sizes[model.mu_env.any(axis=1)].min(initial=1)) < LEAST_MEAN:
+        raise InputError(
+            f"A row of mu_env is only {least:.3g} times its sigma_env. Use at least {LEAST_MEAN:g} times, or 0."
+        )
     v = model.mu_env / model.sigma_env[:, None] ** 2
     lengths = np.linalg.norm(v, axis=1)
     lengths[lengths == 0] = 1

@@ -15,6 +15,7 @@ from .second_routes import log_odds, nearest_in_hull, regression_gap
 from .shortcut import NoShortcutError, Shortcut, confident_environment, find_shortcut
 from .solve import CONFIDENCES
 
+_ONE_ROUNDING = 1e-15  # relative
 _POINTS = 50  # at which two formulas are compared
 _NOISE_DIMENSIONS = 8  # dimensions kept beyond the span of the means
 
@@ -95,8 +96,8 @@ def _lemma_2(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
 
 def _theorem_1(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Check]:
     classifiers, matrices = invariant_classifiers(model, shortcut), with_projection(model, shortcut)
-    separation = max(1, model.a, *np.linalg.norm(model.mu_env, axis=1) / model.sigma_env)
-    tolerance = _tolerance(shortcut) * separation
+    separation = _separation(model)
+    tolerance = _tolerance(shortcut) * separation + _ONE_ROUNDING * separation**2
     for name, kind, claim in (
         ("Theorem 1", "spurious_perp", "perpendicular z_out: t_c gives output c"),
         ("Remark on Theorem 1", "spurious_iso", "any z_out: a shifted t_c gives output c"),
@@ -111,7 +112,7 @@ def _theorem_1(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[
             by_densities.append(relative(odds, np.log(c / (1 - c))))
         yield Check(name, claim, "classifier", worst(by_weights), tolerance)
         # A small beta puts these inputs far out, where log densities are huge and so is their rounding error.
-        yield Check(name, claim, "densities", worst(by_densities), tolerance + 1e-15 * farthest**2)
+        yield Check(name, claim, "densities", worst(by_densities), tolerance + _ONE_ROUNDING * farthest**2)
     outputs = expit(classifiers["invariant"].logit(sample(model, _POINTS, "spurious_perp", seed)))
     claim = "the invariant classifier gives them eta"
     yield Check("Theorem 1", claim, "classifier", relative(outputs, model.eta), tolerance)
@@ -122,7 +123,8 @@ def _lemma_3(model: GaussianModel, shortcut: Shortcut, seed: int) -> Iterator[Ch
     m_inv, m_env = (matrix[-1:] for matrix in with_projection(model, shortcut))
     name, claim = "Remark on Lemma 3", "on [t] alone, t always weighs 2 beta"
     weights = np.ravel([bayes_weights(model, env, m_inv, m_env) for env in range(model.n_envs)])
-    yield Check(name, claim, "Lemma 1", relative(weights / shortcut.beta, 2), tolerance)
+    rounding = _ONE_ROUNDING * _separation(model) / (shortcut.beta * model.sigma_env.min())  # beside a tiny beta
+    yield Check(name, claim, "Lemma 1", relative(weights / shortcut.beta, 2), tolerance + rounding)
     error = _density_gap(model, classifiers["env_only"], m_inv, m_env, seed)
     yield Check(name, claim, "densities", error, tolerance)
 
@@ -169,6 +171,11 @@ def _moved_to(model: GaussianModel, inputs: Sample, env: int) -> Sample:
 
 def _features(inputs: Sample, m_inv: Floats, m_env: Floats) -> Floats:
     return inputs.z_inv @ m_inv.T + inputs.z_env @ m_env.T
+
+
+def _separation(model: GaussianModel) -> float:
+    """The longest class mean, in standard deviations, or 1 if that is more."""
+    return float(max(1, model.a, *np.linalg.norm(model.mu_env, axis=1) / model.sigma_env))
 
 
 def _tolerance(shortcut: Shortcut) -> float:

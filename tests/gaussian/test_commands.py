@@ -37,6 +37,23 @@ def test_solve(spood, tmp_path):
     assert "no short-cut" in spood("theory sweep-beta --model none.toml", 2)
 
 
+@pytest.mark.parametrize("command", ["solve", "verify", "sweep-beta"])
+@pytest.mark.parametrize("means", ["[[1e-200]]", "[[1e-200, 0], [0, 1]]", "[[1e-160, 1e-160], [1e-160, -1e-160]]"])
+def test_means_too_small_to_square_get_one_line(spood, tmp_path, command, means):
+    (tmp_path / "tiny.toml").write_text(f"mu_inv = [1]\nmu_env = {means}")
+    error = spood(f"theory {command} --model tiny.toml", 2)
+    assert "at least 1e-30" in error
+    assert error.count("\n") == 1
+
+
+@pytest.mark.parametrize("means", ["[[1e-29]]", "[[1e-9, 0], [0, 1]]", "[[1, 1e-200], [1, -1e-200]]", "[[1e7]]"])
+@pytest.mark.filterwarnings("error")
+def test_extreme_means_within_the_limits_fail_no_true_statement(spood, tmp_path, means):
+    (tmp_path / "extreme.toml").write_text(f"mu_inv = [1]\nmu_env = {means}")
+    assert spood("theory solve --model extreme.toml --json")["beta"] > 0
+    assert spood("theory verify --model extreme.toml --json")["passed"]
+
+
 def test_verify_exits_1_on_a_failure(spood, monkeypatch):
     assert "All checks passed" in spood("theory verify")
     monkeypatch.setattr(classifiers, "_invariant_weights", lambda model: model.mu_inv / model.sigma_inv**2)
