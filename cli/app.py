@@ -1,5 +1,6 @@
 """The command tree, and the one place where errors become messages and exit codes."""
 
+import io
 import os
 import sys
 import warnings
@@ -28,6 +29,11 @@ app.add_typer(link.app)
 
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors: fewer page faults
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(
+            stream, io.TextIOWrapper
+        ):  # a label or file name that the terminal has no letters for is spelt out
+            stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="spood")
