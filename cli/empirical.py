@@ -13,7 +13,7 @@ from empirical.specs import literal
 from theory.support.errors import InputError, choose
 
 from .options import settings_options
-from .output import DEFAULT_OUT, Json, Out, print_json, print_table
+from .output import DEFAULT_OUT, Json, Out, TrustCode, print_json, print_table
 
 if TYPE_CHECKING:
     from empirical.runs.sweep import Launcher
@@ -29,6 +29,7 @@ AUDITED = [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"]
 REPRODUCED = ["protocol", "seed", "epochs", "data_dir", "variant", "spurious_ood", "nonspurious_ood", "half"]
 REPRODUCED += ["device", "compile"]
 Tune = Annotated[bool, typer.Option("--tune", help="Choose lr and weight decay by validation loss, as the paper does.")]
+Moved = Annotated[str | None, typer.Option(help="The run's own code, if it now lies elsewhere.")]
 LauncherName = Annotated[str, typer.Option("--launcher", help="local, or slurm.")]
 Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Slurm option, such as partition=gpu.")]
 
@@ -73,16 +74,17 @@ def sweep(
 
 
 @app.command(epilog="Example: spood empirical score runs --detectors knn,mine.py:MaxLogit")
-@settings_options([*affecting(SCORES), "data_dir", "device"], required=["detectors"])
+@settings_options([*affecting(SCORES), "dataset", "data_dir", "arch", "transform", "device"], required=["detectors"])
 def score(
     given: dict[str, Any],
     runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders that hold them.")],
+    trust_code: TrustCode = False,
     json: Json = False,
 ) -> None:
     """Add detectors to finished runs, without training again."""
     from .results import print_run, print_sweep
 
-    done = empirical.add_detectors(empirical.open_runs(*runs), **given)
+    done = empirical.add_detectors(empirical.open_runs(*runs), trust_code=trust_code, **given)
     if json:
         print_json({"runs": [each.summary() for each in done]})
     elif len(done) == 1:
@@ -118,14 +120,17 @@ def detect(
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
     device: Annotated[str, typer.Option(help=DECLARED["device"].help)] = Settings.device,
+    arch: Moved = None,
+    transform: Moved = None,
+    trust_code: TrustCode = False,
     json: Json = False,
 ) -> None:
     """Accept or reject new images, at the threshold that keeps 95% of the run's validation images."""
     from empirical.store.run import open_run
 
-    found = empirical.detect(
-        open_run(run), images, [name.strip() for name in detectors.split(",") if name.strip()], device
-    )
+    names = [name.strip() for name in detectors.split(",") if name.strip()]
+    moved = {name: text for name, text in {"arch": arch, "transform": transform}.items() if text}
+    found = empirical.detect(open_run(run), images, names, device, trust_code=trust_code, **moved)
     if json:
         print_json({"detections": [asdict(row) for row in found]})
         return

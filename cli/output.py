@@ -13,6 +13,7 @@ from rich.text import Text
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Out = Annotated[Path, typer.Option(help="Folder to write to.", file_okay=False)]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the Python files that someone else's run names.")]
 DEFAULT_OUT = Path("runs")
 
 

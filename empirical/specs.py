@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from empirical.importing import code_digest, defining_file, load
+from empirical.code_files import code_digest, defining_file
+from empirical.importing import load
 from theory.support.errors import InputError, choose
 
 

@@ -7,6 +7,7 @@ import pytest
 def private_cache(tmp_path_factory):
     """Tests use neither the user's cache nor the network."""
     os.environ["SPOOD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["HF_HUB_OFFLINE"] = "1"
 
 

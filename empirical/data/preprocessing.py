@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from empirical.code_files import code_digest
 from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
-from empirical.importing import code_digest, load
+from empirical.importing import load
 from empirical.settings import Settings
 from theory.support.errors import InputError
 

@@ -26,3 +26,6 @@ class FromCode(Loader):
 
     def absolute(self) -> str:
         return Spec.parse(self.arch).absolute()
+
+    def code(self) -> str:
+        return self.arch

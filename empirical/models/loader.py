@@ -32,6 +32,10 @@ class Loader(ABC):
         """Text that names the same network from any working folder."""
         return self.arch
 
+    def code(self) -> str | None:
+        """The user's code that builds the network, if it is built by any."""
+        return None
+
     def identity(self) -> Any:
         """A JSON value that changes whenever the network would."""
         return Spec.parse(self.arch).identity()

@@ -7,16 +7,20 @@ from pathlib import Path
 
 import torch
 
+from empirical.code_files import code_digest
 from empirical.data.decoding import decode_batches
 from empirical.data.reading import list_images
 from empirical.detectors import Detector, build, score
-from empirical.importing import code_digest
 from empirical.progress import advancing, progress
 from empirical.runs.networks import make_subject, stored_classifier
+from empirical.runs.plan import behaves_otherwise
+from empirical.runs.stored_code import changed, check_trust, found_here, settings_here
+from empirical.runs.users_code import changed_reads, code_in
 from empirical.settings import Settings
 from empirical.specs import Spec
 from empirical.store.folder import read_arrays
 from empirical.store.run import Run
+from empirical.tasks import load_task
 from empirical.training.devices import find_devices
 from empirical.training.inputs import Prepare
 from theory.support.errors import InputError, choose
@@ -33,26 +37,38 @@ class Verdict:
 
 
 def detect(
-    run: Run, images: Iterable[str | Path], detectors: Sequence[str] = (), device: str = "auto"
+    run: Run,
+    images: Iterable[str | Path],
+    detectors: Sequence[str] = (),
+    device: str = "auto",
+    *,
+    trust_code: bool = False,
+    **moved: str,
 ) -> list[Verdict]:
-    """Judge each image, or each image in a folder, by the named detectors or else by all that the run has."""
+    """Judge each image, or each image in a folder, by the named detectors or else by all that the run has.
+
+    `moved` may give `arch` and `transform`, if the code that they named now lies elsewhere.
+    """
     if not run.detectors or run.val is None:
         raise InputError(f"{run.path} has no threshold, which needs a detector and validation images (`val` rows).")
+    here = settings_here(run, ["arch", "transform"], trust_code, device=device, **moved)
     where = find_devices(device)[0]
     names = list(dict.fromkeys(choose("detector", name, run.detectors) for name in detectors or run.detectors))
     by_layers: dict[Settings, dict[str, Detector]] = defaultdict(dict)  # those that read the same share a pass
     for name in names:
         fitted = run.detectors[name]
-        settings = replace(run.settings, taps=tuple(fitted.taps or ()), head=fitted.head)
-        by_layers[settings][name] = _restore(run, name, where)
+        settings = replace(here, taps=tuple(fitted.taps or ()), head=fitted.head)
+        by_layers[settings][name] = _restore(run, name, where, trust_code)
     paths = list_images(images)
-    classifier, prepare = stored_classifier(run, run.settings, where), Prepare(run.preprocessing, where)
+    _check_unrecorded_code(run, here)
+    preprocessing = replace(run.preprocessing, transform=here.transform)
+    classifier, prepare = stored_classifier(run, here, where), Prepare(preprocessing, where)
 
     verdicts = []
     for settings, sharing in by_layers.items():
-        subject = make_subject(classifier, settings, run.preprocessing, run.audit, run)
+        subject = make_subject(classifier, settings, preprocessing, run.audit, run)
         with progress("Scoring", len(paths)) as advance:
-            decoded = advancing(decode_batches(paths, run.preprocessing), advance)
+            decoded = advancing(decode_batches(paths, preprocessing), advance)
             scored = score(sharing, subject, (prepare(torch.from_numpy(pixels).to(where)) for pixels in decoded))
         predictions = [run.data.classes[index] for index in scored.logits.argmax(axis=1)]
         for name, scores in scored.scores.items():
@@ -63,11 +79,28 @@ def detect(
     return sorted(verdicts, key=lambda row: (row.path, names.index(row.detector)))
 
 
-def _restore(run: Run, name: str, device: torch.device) -> Detector:
+def _check_unrecorded_code(run: Run, settings: Settings) -> None:
+    """0.1.0 noted no digest of a network or transform, so these are tried on the run's images, if they are there."""
+    if "code" in run.record or not code_in(settings, ["arch", "transform"]):
+        return
+    try:
+        task = load_task(settings, audit=run.audit)
+    except (InputError, OSError):
+        return
+    if settings.transform and task.training_fingerprint != run.data.fingerprint:
+        raise changed(run, f"{settings.transform}, or else the data,")
+    if behaves_otherwise(run, settings, task):
+        raise changed(run, f"What {settings.arch} computes")
+
+
+def _restore(run: Run, name: str, device: torch.device, trust_code: bool) -> Detector:
     fitted = run.detectors[name]
-    spec = Spec.parse(fitted.spec)
-    if not spec.built_in and code_digest(spec.name) != fitted.source:
-        raise InputError(f"{spec.name} was edited after it was fitted. Fit it again with `spood empirical score`.")
-    if not (file := run.fitted_file(fitted.key)).exists():
+    text = found_here(run, fitted.spec)
+    if not (spec := Spec.parse(text)).built_in:
+        same_code = fitted.source.startswith(code_digest(spec.name))
+        if not same_code or changed_reads(run.fitted_file(fitted.key).parent, {"detector": spec}):
+            raise InputError(f"{spec.name} was edited after it was fitted. Fit it again with `spood empirical score`.")
+        check_trust(run, spec, trust_code)
+    if run.unsaved_file(fitted.key).exists():
         raise InputError(f"{name} could not be stored, since it keeps more than tensors and numbers as attributes.")
-    return build(fitted.spec).load_state(read_arrays(file), device)
+    return build(text).load_state(read_arrays(run.fitted_file(fitted.key)), device)

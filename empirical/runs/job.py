@@ -10,6 +10,8 @@ from typing import Any
 from filelock import FileLock
 
 from empirical.data.image_sets import ImageSet
+from empirical.fingerprint import fingerprint
+from empirical.runs.users_code import contents, digests, note_reads, shaping_code
 from empirical.settings import Settings
 from empirical.store.folder import Folder
 from empirical.store.schema import FORMAT, DataFacts, FittedDetector, NetworkFacts, Record
@@ -43,7 +45,7 @@ class Job:
     @property
     def finished(self) -> bool:
         """Is all that needs the network stored?"""
-        return self.has_weights and not self.work_left()
+        return self.has_weights and not self.work_left() and not self.unfitted()
 
     @cached_property
     def lock(self) -> FileLock:
@@ -72,6 +74,20 @@ class Job:
                 work.append((images, missing))
         return work
 
+    def unfitted(self, ruled_out: Collection[str] = ()) -> list[str]:
+        """The detectors that the folder has no fitted form of, and that could have one."""
+        keys = {name: fitted.key for name, fitted in self.detectors.items() if name not in ruled_out}
+        folder = self.folder
+        return [
+            name
+            for name, key in keys.items()
+            if not (folder.fitted_file(key).exists() or folder.unsaved_file(key).exists())
+        ]
+
+    def note_reads(self) -> list[str]:
+        """Store which files the user's code has read so far, and return their digests."""
+        return contents(note_reads(self.folder.path, shaping_code(self.settings, self.audit)))
+
     def record(self, head: str, execution: dict[str, str], training: dict[str, Any] | None) -> Record:
         task = self.task
         counted = {
@@ -79,16 +95,19 @@ class Job:
             "train_counts": task.train_counts.tolist() if task.train else None,
             "native_size": task.test.native_size,
         }
+        reads = self.note_reads()
         packages = {name: version(name) for name in ("spood", "torch", "torchvision", "numpy", "pillow")}
         return Record(
             format=FORMAT,
             audit=self.audit,
             settings=asdict(self.settings),
-            recipe=self.recipe,
+            recipe=fingerprint(self.recipe, reads) if reads else self.recipe,
             data={fact.name: (vars(task) | counted)[fact.name] for fact in fields(DataFacts)},
             preprocessing=asdict(task.preprocessing),
             network=asdict(NetworkFacts(arch=self.settings.arch, head=head, initial_weights=self.initial_weights)),
             execution=execution,
             versions=packages | {"python": platform.python_version()},
             training=training,
+            folder=str(self.folder.path.resolve()),
+            code=digests(shaping_code(self.settings, self.audit)),
         )

@@ -2,15 +2,21 @@
 
 import json
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from empirical.analysis import figures
+from empirical.data.downloads import STANDARD_OOD
+from empirical.fingerprint import fingerprint
 from empirical.runs.job import Job
+from empirical.runs.users_code import contents, read_reads
 from empirical.settings import DECLARED
 from empirical.store.folder import write_json
 from empirical.store.run import Run
 from empirical.store.schema import Evaluation
+from empirical.tasks import load_task
 from theory.metrics import threshold
+from theory.support.errors import InputError
 
 
 def measure(job: Job, ruled_out: dict[str, str]) -> Run:
@@ -21,11 +27,28 @@ def measure(job: Job, ruled_out: dict[str, str]) -> Run:
     earlier = stored if stored and same_images else asked
 
     joined = asked.copy()
-    joined["ood"], joined["detectors"] = earlier["ood"] | asked["ood"], earlier["detectors"] | asked["detectors"]
+    joined["ood"] = {
+        name: ood for name, ood in earlier["ood"].items() if name in asked["ood"] or _still_holds(job, ood)
+    }
+    joined["ood"] |= asked["ood"]
+    joined["detectors"] = earlier["detectors"] | asked["detectors"]
     whole = _with_results(job, joined, earlier)
     if whole.evaluation != stored:
         write_json(job.folder.evaluation_file(job.settings.half), whole.evaluation)
     return _with_results(job, asked, whole.evaluation)
+
+
+def _still_holds(job: Job, earlier: dict[str, Any]) -> bool:
+    """Is an OOD set of an earlier request still what the data says? A folder that is out of reach is left in."""
+    asked = [ood.data for ood in job.task.ood.values()]
+    if any(earlier["set"] in (each.fingerprint, *job.folder.sets_of(each.images.fingerprint)) for each in asked):
+        return False  # its images now go by another name or type
+    alone: dict[str, Any] = {"spurious_ood": (), "nonspurious_ood": (), f"{earlier['type']}_ood": (earlier["spec"],)}
+    try:
+        task = load_task(replace(job.settings, **alone), audit=job.audit)
+    except InputError:
+        return Path(earlier["spec"]).is_absolute() or earlier["spec"] in STANDARD_OOD
+    return any(ood.data.fingerprint == earlier["set"] for ood in task.ood.values())
 
 
 def _evaluation(job: Job, ruled_out: dict[str, str]) -> Evaluation:
@@ -33,6 +56,9 @@ def _evaluation(job: Job, ruled_out: dict[str, str]) -> Evaluation:
     task, folder = job.task, job.folder
     test, val = folder.outputs(task.test.fingerprint), task.val and folder.outputs(task.val.fingerprint)
     detectors = {name: fitted for name, fitted in job.detectors.items() if name not in ruled_out}
+    for name, fitted in detectors.items():
+        if reads := contents(read_reads(folder.fitted_file(fitted.key).parent)):
+            detectors[name] = replace(fitted, source=f"{fitted.source} reading {fingerprint(reads)}")
     if task.val:
         for name, fitted in detectors.items():
             scores = folder.read_scores(fitted.key, task.val.fingerprint)

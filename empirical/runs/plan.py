@@ -1,27 +1,35 @@
-"""From settings to a job: the folder that is theirs alone. Planning decodes nothing and loads no torch."""
+"""From settings to a job: the folder that is theirs alone. Planning loads torch only to try a user's stored network."""
 
 import re
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from empirical.code_files import code_digest
 from empirical.fingerprint import fingerprint
-from empirical.importing import code_digest
+from empirical.models.loader import loader_for
 from empirical.names import DETECTOR_REVISIONS, DETECTORS
 from empirical.runs.job import Job
 from empirical.runs.recipe import recipe, weights_identity, with_objective_defaults, with_protocol_defaults
+from empirical.runs.stored_code import changed, settings_here
+from empirical.runs.users_code import changed_reads, code_in, shaping_code
 from empirical.settings import Settings
 from empirical.specs import Spec
 from empirical.store.folder import Folder
 from empirical.store.run import Run
 from empirical.store.schema import FittedDetector
 from empirical.tasks import load_task
+from empirical.tasks.task import TaskData
+from empirical.trust import trust
 from theory.support.errors import InputError
 
 
 def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool = False) -> Job:
     if audit and asked.weights in (None, "none"):
         raise InputError("An audit needs the network's weights: give --weights FILE.")
+    trust(*code_in(asked, ["arch", "transform", "dataset"]).values(), *map(Spec.parse, asked.detectors))
     task = load_task(asked, audit=audit)
     usual = with_protocol_defaults(asked, task)
     settings, weights = with_objective_defaults(asked, usual), weights_identity(usual)
@@ -38,28 +46,37 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
         objective = Spec.parse(settings.objective)
         key += [objective.identity(), settings.seed]
         words += [objective.short_name, f"seed{settings.seed}"]
-    folder = Folder(Path(out) / _slug(*words, fingerprint(*key)[:10]))
+    shared = fingerprint(recipe(usual, weights), preprocessing)
+    for name in _fingerprints(*key):
+        folder = Folder(Path(out) / _slug(*words, name[:10]))
+        if not changed_reads(folder.path, shaping_code(settings, audit)):
+            if not behaves_otherwise(folder, settings, task):
+                break
+            shared = fingerprint(shared, "another network")  # so that the two are never averaged
     return Job(
         asked=asked,
         settings=settings,
         task=task,
         folder=folder,
         detectors={} if tuning else _detectors(settings, folder),
-        recipe=fingerprint(recipe(usual, weights), preprocessing),
+        recipe=shared,
         initial_weights=weights,
         audit=audit,
         tuning=tuning,
     )
 
 
-def reopen(run: Run, **changes: Any) -> Job:
-    """A job that adds to a finished run, on the very images that it was evaluated on."""
-    settings = replace(run.settings, **changes)
+def reopen(run: Run, trust_code: bool = False, **changes: Any) -> Job:
+    """A job that adds to a finished run, with the very network and images that it was evaluated on."""
+    settings = settings_here(run, ["arch", "transform", "dataset"], trust_code, **{"detectors": ()} | changes)
+    trust(*map(Spec.parse, settings.detectors))
     task = load_task(settings, audit=run.audit)
     then = run.data.fingerprint, run.test.fingerprint, {ood.fingerprint for ood in run.ood.values()}
     now = task.training_fingerprint, task.test.fingerprint, {ood.data.fingerprint for ood in task.ood.values()}
     if now != then:
         raise InputError(f"The data has changed since {run.path} was made. Restore it, or make the run anew.")
+    if behaves_otherwise(run, settings, task):
+        raise changed(run, f"What {settings.arch} computes")
     return Job(
         asked=settings,
         settings=settings,
@@ -72,20 +89,40 @@ def reopen(run: Run, **changes: Any) -> Job:
     )
 
 
+def behaves_otherwise(folder: Folder, settings: Settings, task: TaskData) -> bool:
+    """Does a user's network no longer give the logits that the folder holds?"""
+    if not loader_for(settings.arch).code() or not (folder.record_file.exists() and folder.weights_file.exists()):
+        return False
+    from empirical.runs.behaviour import gives_stored_logits
+
+    return not gives_stored_logits(folder, settings, task)
+
+
 def _detectors(settings: Settings, folder: Folder) -> dict[str, FittedDetector]:
-    """The detectors asked for. One that the folder already has keeps its key, however that was made."""
+    """The detectors asked for, by the name that tables show."""
     stored = [item for evaluation in folder.read_evaluations().values() for item in evaluation["detectors"].items()]
     found: dict[str, FittedDetector] = {}
     for spec in map(Spec.parse, settings.detectors):
         name = spec.short_name + spec.typed_options
         code = f"revision {DETECTOR_REVISIONS.get(spec.name, 1)}" if spec.built_in else code_digest(spec.name)
         meaning: dict[str, Any] = {"source": code, "taps": list(settings.taps or ()) or None, "head": settings.head}
-        keys = (entry["key"] for known, entry in stored if known == name and meaning.items() <= entry.items())
-        key = next(keys, _slug(name, fingerprint(spec.identity(), meaning)[:8]))
+        keys = (_slug(name, each[:8]) for each in _fingerprints(spec.identity(), meaning))
+        if spec.built_in:  # one that the folder already has keeps its key, however that was made
+            known = (entry["key"] for other, entry in stored if other == name and meaning.items() <= entry.items())
+            key = next(chain(known, keys))
+        else:
+            key = next(key for key in keys if not changed_reads(folder.fitted_file(key).parent, {"detector": spec}))
         if (name in found and found[name].key != key) or (not spec.built_in and name in DETECTORS):
             raise InputError(f"Two different detectors are called {name!r}. Rename one.")
         found[name] = FittedDetector(key=key, spec=spec.absolute(), **meaning)
     return found
+
+
+def _fingerprints(*key: Any) -> Iterator[str]:
+    """The key's own, and then others for when what lies under it is outdated. That is never overwritten."""
+    yield fingerprint(*key)
+    for number in count(2):
+        yield fingerprint(*key, number)
 
 
 def _slug(*words: str) -> str:

@@ -1,7 +1,6 @@
 """The stage that fits a job's detectors, and stores the outputs and scores that its folder lacks."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +13,8 @@ from empirical.objectives.base import Batch
 from empirical.progress import advancing, progress
 from empirical.runs.job import Job
 from empirical.runs.networks import make_subject
+from empirical.runs.users_code import note_reads
+from empirical.specs import Spec
 from empirical.store.folder import read_arrays, write_arrays
 from empirical.store.schema import SetOutputs
 from empirical.training.inputs import Batches
@@ -26,8 +27,8 @@ def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], devi
     task, folder = job.task, job.folder
     _reuse_under_new_labels(job)
     subject = make_subject(classifier, job.settings, task.preprocessing, job.audit, folder)
-    needed = dict.fromkeys(name for _, missing in job.work_left(ruled_out) for name in missing)
-    detectors = {name: build(job.detectors[name].spec) for name in needed}
+    needed = [name for _, missing in job.work_left(ruled_out) for name in missing] + job.unfitted(ruled_out)
+    detectors = {name: build(job.detectors[name].spec) for name in job.detectors if name in needed}
     files = {name: folder.fitted_file(job.detectors[name].key) for name in detectors}
 
     def batches(images: ImageSet | None, title: str) -> Iterable[Batch] | None:
@@ -36,11 +37,15 @@ def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], devi
     unfitted = {name: detector for name, detector in detectors.items() if not files[name].exists()}
     val = fit(unfitted, subject, batches(task.train, "Fitting detectors"), batches(task.val, "Calibrating detectors"))
     for name, detector in detectors.items():
-        if name in unfitted:
-            with suppress(InputError):  # it can still score; `detect` says that it was not stored
-                write_arrays(files[name], detector.state())
-        else:
+        if name not in unfitted:
             detector.load_state(read_arrays(files[name]), device)
+            continue
+        _note_reads(job, name)
+        try:
+            write_arrays(files[name], detector.state())
+        except InputError:  # it can still score; `detect` says that it was not stored
+            files[name].parent.mkdir(parents=True, exist_ok=True)
+            folder.unsaved_file(job.detectors[name].key).touch()
     if val and task.val:
         _store(job, task.val, val)
 
@@ -70,7 +75,14 @@ def _store(job: Job, images: ImageSet, scored: Scored) -> None:
         outputs = SetOutputs(logits=scored.logits, sampled=sampled, features=scored.features[sampled], **images.labels)
         job.folder.write_outputs(images.fingerprint, outputs, images.images.fingerprint)
     for name, scores in scored.scores.items():
+        _note_reads(job, name)
         job.folder.write_scores(job.detectors[name].key, images.fingerprint, scores)
+
+
+def _note_reads(job: Job, detector: str) -> None:
+    fitted = job.detectors[detector]
+    if not (spec := Spec.parse(fitted.spec)).built_in:
+        note_reads(job.folder.fitted_file(fitted.key).parent, {"detector": spec})
 
 
 @dataclass(frozen=True)

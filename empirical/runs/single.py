@@ -22,7 +22,11 @@ def evaluate(settings: Settings, out: str | Path = "runs") -> Run:
 
 
 def add_detectors(runs: Sequence[Run], detectors: Sequence[str], **changes: Any) -> list[Run]:
-    """Score finished runs with more detectors. `changes` may set `device`, `data_dir`, `taps` and `head`."""
+    """Score finished runs with more detectors.
+
+    `changes` may set `device`, `taps` and `head`; `trust_code`; and `dataset`, `data_dir`, `arch` and `transform`
+    if what they named now lies elsewhere.
+    """
     return _complete([reopen(each, detectors=tuple(detectors), **changes) for each in runs])
 
 

@@ -92,6 +92,8 @@ class _Round:
         ruled_out = check_network(job, classifier, self.device)
         self.locks.enter_context(job.lock.acquire(blocking=wait))
         job.folder.tidy()
+        if not job.has_weights:
+            job.note_reads()  # or a checkpoint could be resumed with other files
         return ruled_out
 
     def _train_and_score(self) -> Iterator[Worked]:

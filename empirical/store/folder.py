@@ -43,6 +43,10 @@ class Folder:
     def fitted_file(self, key: str) -> Path:
         return self.path / "detectors" / key / "fitted.safetensors"
 
+    def unsaved_file(self, key: str) -> Path:
+        """Stands in for the fitted file of a detector whose attributes cannot be stored."""
+        return self.fitted_file(key).with_name("not-stored")
+
     def scores_file(self, key: str, image_set: str) -> Path:
         return self.path / "detectors" / key / f"{image_set}.safetensors"
 

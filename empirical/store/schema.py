@@ -1,7 +1,7 @@
 """What a run folder's files hold. docs/run-folder.md says the same for users."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -89,6 +89,8 @@ class Record(TypedDict):
     execution: dict[str, str]  # device, mode
     versions: dict[str, str]
     training: dict[str, Any] | None  # steps, losses per epoch, seconds, objective_source
+    folder: NotRequired[str]  # where it was written, so that files that move with it are found again
+    code: NotRequired[dict[str, str]]  # a digest of the user's code, for each setting that names some
 
 
 class Evaluation(TypedDict):

@@ -38,7 +38,7 @@ def test_every_help_has_an_example(spood, path):
 
 
 def test_help_a_finished_run_and_its_report_need_no_torch(spood, toy_manifest, tmp_path):
-    line = ["empirical", "run", *toy.arguments(toy_manifest, tmp_path), "--json"]
+    line = ["empirical", "run", *toy.arguments(toy_manifest, tmp_path, arch="resnet18", epochs=1), "--json"]
     first = spood(*line)[1]
     again, *_ = (
         subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *words], capture_output=True, text=True, check=True)

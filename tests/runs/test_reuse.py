@@ -9,9 +9,8 @@ import toy
 
 import empirical
 from empirical.analysis.difference import paired_difference
-from empirical.detectors import Subject
 from empirical.names import DETECTOR_REVISIONS
-from empirical.runs import scoring
+from empirical.runs import scoring, worker
 
 DIGESTS_IN_THE_FIRST_RELEASE = {"energy": "e76d5c4819e8ff5f", "msp": "56c01fd0f3b36286"}
 
@@ -30,7 +29,7 @@ def test_a_run_of_the_first_release_is_reused_and_averaged_with_new_seeds(toy_ma
     old = empirical.run(settings, tmp_path)
     as_first_released(old)
     empirical.run(replace(settings, seed=1), tmp_path)
-    monkeypatch.setattr(Subject, "forward", lambda *_: pytest.fail("ran the network again"))
+    monkeypatch.setattr(worker, "work", lambda *_: pytest.fail("worked on it again"))
     assert empirical.run(settings, tmp_path).results == old.results
     assert paired_difference(empirical.open_runs(tmp_path), "energy", "msp", "spurious")["auroc"].seeds == 2
 

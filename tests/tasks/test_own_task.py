@@ -79,7 +79,7 @@ def test_files_lie_beside_the_task_and_may_have_attributes(tmp_path, monkeypatch
         ("mine.py:Floats", "array of float64"),
         ("mine.py:Task", "lists no images"),
         ("mine.py:Example", "is no task"),
-        ("mine.py:Bars@size=3", "Its options are: agreement"),
+        ("mine.py:Bars@size=3", "Its options: agreement"),
     ],
 )
 def test_mistakes_are_named(dataset, message):
