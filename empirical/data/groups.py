@@ -4,21 +4,45 @@ import numpy as np
 
 from empirical.data.image_sets import UNKNOWN
 
+FEW, DWARFED = 20, 10  # a tiny group has fewer images than FEW, and its class has a group over DWARFED times its size
+
 
 def group_numbers(y: np.ndarray, env: np.ndarray) -> np.ndarray:
     """One number for each pair of class and environment; either may be unknown."""
     return (y + 1) * (env.max(initial=0) + 2) + env + 1
 
 
+def tiny_groups(y: np.ndarray, env: np.ndarray) -> list[tuple[int, int]]:
+    """The class and environment of each group that is too small to stand for an equal share of its class.
+
+    >>> tiny_groups(np.zeros(101, int), np.repeat([0, 1, 2], [80, 20, 1]))
+    [(0, 2)]
+    """
+    tiny = _in_tiny_group(y, env)
+    return sorted(set(zip(y[tiny].tolist(), env[tiny].tolist(), strict=True)))
+
+
+def _in_tiny_group(y: np.ndarray, env: np.ndarray) -> np.ndarray:
+    _, _, group, sizes = np.unique_all(group_numbers(y, env))
+    size, largest = sizes[group], np.zeros(y.max(initial=0) + 2, np.int64)  # UNKNOWN indexes the last entry
+    np.maximum.at(largest, y, size)
+    return (size < FEW) & (DWARFED * size < largest[y]) & (y != UNKNOWN) & (env != UNKNOWN)
+
+
 def balanced_weights(y: np.ndarray, env: np.ndarray) -> np.ndarray:
     """Weights under which each class keeps its size, and shares it equally among the environments that it occurs in.
+
+    An image of a tiny group counts once, and takes no part in the sharing.
 
     >>> balanced_weights(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]))
     array([0.75, 0.75, 1.5 , 1.  ])
     """
+    weights, sharing = np.ones(len(y)), ~_in_tiny_group(y, env)
+    y, env = y[sharing], env[sharing]
     _, first, group, sizes = np.unique_all(group_numbers(y, env))
     envs_of_class = np.bincount(y[first])
-    return np.bincount(y)[y] / (envs_of_class[y] * sizes[group])
+    weights[sharing] = np.bincount(y)[y] / (envs_of_class[y] * sizes[group])
+    return weights
 
 
 def count_groups(y: np.ndarray, env: np.ndarray, classes: int, envs: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -47,6 +47,10 @@ class Preprocessing:
 
         augmentation = stored["augmentation"] and Augmentation(**with_tuples(stored["augmentation"]))
         return cls(**with_tuples(stored | {"augmentation": augmentation}))
+
+    def key(self) -> dict[str, Any]:
+        """Its part of a run folder's key."""
+        return asdict(self)
 
 
 def check_told(settings: Settings) -> None:
