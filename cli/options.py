@@ -1,5 +1,6 @@
 """Command-line options for `Settings`, derived from its declarations."""
 
+import csv
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -76,7 +77,8 @@ class _Option:
             return self._convert(value)
         values = value if isinstance(value, list) else [value]
         if isinstance(value, str) and not self.declared.repeated:
-            values = [part.strip() for part in value.split(",") if part.strip()]
+            values = [part.strip() for row in csv.reader(value.splitlines(), skipinitialspace=True) for part in row]
+            values = [part for part in values if part]
         if self.declared.may_be_empty and values == ["none"]:
             return ()
         if not values and not (self.declared.may_be_empty or self.declared.repeated):

@@ -54,7 +54,7 @@ DETECTOR_NAMES = f"{', '.join(DETECTORS)} or file.py:Class, with options as in k
 class Settings:
     """`None` stands for the default of the task and the protocol."""
 
-    dataset: str = images("colormnist", f"{', '.join(TASKS)}, a manifest CSV, or file.py:Class.", revisable=True)
+    dataset: str = images("colormnist", f"{', '.join(TASKS)}, a manifest, or file.py:Class.", revisable=True)
     r: float | None = per_task(None, "Correlation of label and environment in training. Default: the task's.")
     seed: int = images(0, "Seeds the training data, the initial weights and the batches.", within=(0, 2**32 - 1))
     protocol: str = images("controlled", "controlled, or released for what the authors' code does.", choices=PROTOCOLS)
@@ -63,6 +63,8 @@ class Settings:
     id_digits: tuple[int, ...] | None = per_task(None, "ColorMNIST: the classes. Default: 0,1.")
     ood_digits: tuple[int, ...] | None = per_task(None, "ColorMNIST: OOD digits. Default: 5,6,7,8,9.", revisable=True)
     classes: tuple[str, ...] | None = images(None, "The labels, in the order of the logits.")
+    columns: tuple[str, ...] = per_task((), "A manifest's names, as in path=file,label=y,env=site+device,source=id.")
+    splits: tuple[str, ...] = per_task((), "A manifest's own names for splits, as in 0=train,1=val,2=test.")
     holdout_class: tuple[str, ...] = per_task((), "A label to leave out and use as spurious OOD.", repeated=True)
     skip_broken: bool = images(False, "Leave out images that cannot be decoded.", revisable=True)
     spurious_ood: tuple[str, ...] | None = images(None, OOD_SETS, repeated=True, may_be_empty=True)
@@ -74,6 +76,9 @@ class Settings:
     mean: tuple[float, ...] | None = pixels(None, "Channel means to subtract, on a scale of 0 to 1.")
     std: tuple[float, ...] | None = pixels(None, "Channel standard deviations to divide by.")
     transform: str | None = pixels(None, "module:function from a PIL image to a tensor, replacing size, mean and std.")
+    bit_depth: int | None = pixels(None, "Bits in use in 16-bit files. Default: the fewest that fit.", within=(8, 16))
+    flip: bool | None = pixels(None, "Train on mirrored random crops. Default: only on Waterbirds and CelebA.")
+    random_crop: bool = pixels(False, "Train on random crops, as Waterbirds and CelebA always do.")
 
     arch: str = network("resnet18", "A torchvision classifier, timm:NAME or module:function.")
     weights: str | None = network(None, "A file, hf:REPO, or none. Default: ImageNet's, except on ColorMNIST.")

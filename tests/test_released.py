@@ -76,7 +76,7 @@ def project(tmp_path, monkeypatch):
             {"dataset": "scans.csv", "arch": "net.py:net", "weights": "none", "transform": "scale.py:scale"},
             "scans-erm-seed0-f8a2eba558",
         ),
-        ({"dataset": "scans.csv", **SIZED}, "scans-erm-seed0-77feeb6ba6"),
+        ({"dataset": "scans.csv", "flip": True, **SIZED}, "scans-erm-seed0-77feeb6ba6"),
         ({**TOLD, **SIZED}, "scans-audit-7067539ea4"),
         ({**TOLD, "arch": "net.py:net", "transform": "scale.py:scale", "head": "1"}, "scans-audit-4f5e1a4031"),
     ],

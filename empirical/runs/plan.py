@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,7 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
     usual = with_protocol_defaults(asked, task)
     settings, weights = with_objective_defaults(asked, usual), weights_identity(usual)
     transform = asked.transform and Spec.parse(asked.transform).identity()
-    preprocessing = asdict(task.preprocessing) | {"transform": transform}
+    preprocessing = task.preprocessing.key() | {"transform": transform}
 
     key: list[Any] = [recipe(settings, weights), preprocessing]
     key += [task.training_fingerprint, task.classes, task.envs, task.r]
