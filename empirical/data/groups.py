@@ -29,15 +29,15 @@ def _in_tiny_group(y: np.ndarray, env: np.ndarray) -> np.ndarray:
     return (size < FEW) & (DWARFED * size < largest[y]) & (y != UNKNOWN) & (env != UNKNOWN)
 
 
-def balanced_weights(y: np.ndarray, env: np.ndarray) -> np.ndarray:
+def balanced_weights(y: np.ndarray, env: np.ndarray, tiny_too: bool = False) -> np.ndarray:
     """Weights under which each class keeps its size, and shares it equally among the environments that it occurs in.
 
-    An image of a tiny group counts once, and takes no part in the sharing.
+    Unless `tiny_too`, an image of a tiny group counts once, and takes no part in the sharing.
 
     >>> balanced_weights(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]))
     array([0.75, 0.75, 1.5 , 1.  ])
     """
-    weights, sharing = np.ones(len(y)), ~_in_tiny_group(y, env)
+    weights, sharing = np.ones(len(y)), tiny_too | ~_in_tiny_group(y, env)
     y, env = y[sharing], env[sharing]
     _, first, group, sizes = np.unique_all(group_numbers(y, env))
     envs_of_class = np.bincount(y[first])

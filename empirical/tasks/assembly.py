@@ -40,7 +40,8 @@ def assemble(task: Task, splits: Splits, asked: list[Request]) -> TaskData:
             chosen = _without_broken(chosen, resize)
         if not len(chosen):
             raise InputError(f"The {what} set has no images{'' if half == 'all' else f' in its {half} half'}.")
-        weight = balanced_weights(chosen.y, chosen.env) if balance else np.ones(len(chosen))
+        rare_by_design = what == "validation" and task.r is not None  # r thins out groups that the test set has in full
+        weight = balanced_weights(chosen.y, chosen.env, rare_by_design) if balance else np.ones(len(chosen))
         images = Images(chosen.originals, chosen.rows, resize)
         if not images.sizes().all():
             images.pixels()  # a header is broken: refuse that file now, along with those that only decoding reveals
