@@ -15,7 +15,7 @@ app = typer.Typer(
     help="Get data sets, and look at them.", epilog="Example: spood data show colormnist", no_args_is_help=True
 )
 
-SHOWN = [name for name in affecting(IMAGES) if name != "dataset"] + ["input_size", "resize"]
+SHOWN = [name for name in affecting(IMAGES) if name != "dataset"] + ["input_size", "resize", "bit_depth"]
 Shown = Annotated[str, typer.Argument(help=DECLARED["dataset"].help)]
 
 
@@ -67,6 +67,7 @@ def show(dataset: Shown, given: dict[str, Any], out: Out = DEFAULT_OUT, json: Js
         for e, env in enumerate(task.envs)
     ]
     rows.append(["all", "", *(split["n"] for split in splits)])
+    rows.append(["sources", "", *(split["sources"] for split in splits)])
     rows.append(
         ["realised r", "", *("-" if (share := split["realised_r"]) is None else f"{share:.3f}" for split in splits)]
     )

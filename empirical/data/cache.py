@@ -12,12 +12,12 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from empirical.progress import advancing
+from empirical.progress import advancing, progress
 from theory.support.files import atomic
 
 T = TypeVar("T")
 
-FORMAT = 1  # raise it when the same key would give other content
+FORMAT = 2  # raise it when the same key would give other content
 CHUNK = 32  # items that a thread takes at a time
 
 
@@ -41,6 +41,19 @@ def cached(key: str, write: Callable[[Path], None]) -> np.ndarray:
         with atomic(path) as partial:
             write(partial)
         return np.load(path, mmap_mode="r")
+
+
+def cached_table(key: str, title: str, make: Callable[[int], np.ndarray], n: int, zero_if_broken: int) -> np.ndarray:
+    """A row for each of `n` images. Those of broken ones are made again, as the machine may have been at fault."""
+
+    def write(path: Path) -> None:
+        with progress(title, n) as advance:
+            np.save(path, np.array(in_parallel(make, n, advance)))
+
+    table = np.array(cached(key, write))
+    for row in np.flatnonzero(table[:, zero_if_broken] == 0).tolist():
+        table[row] = make(row)
+    return table
 
 
 def _open(path: Path) -> np.ndarray | None:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
+from empirical.data.depth import resized
 from empirical.data.image_sets import Images, ImageSet
 from empirical.data.originals import Originals
 from empirical.data.preprocessing import Resizer
@@ -35,6 +35,6 @@ def _at_sizes(originals: Originals, rows: np.ndarray, sizes: np.ndarray) -> Orig
         kind=fingerprint("control", originals.kind),
         ids=np.column_stack([originals.ids[rows], sizes]),
         sizes=sizes,
-        open=lambda row: originals.open(rows[row]).resize(sizes[row, ::-1].tolist(), Image.Resampling.BILINEAR),
+        read=lambda row: resized(originals.open(rows[row]), *sizes[row, ::-1].tolist()),
         name=lambda row: originals.name(rows[row]),
     )

@@ -8,20 +8,25 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from empirical.data.cache import cached, folder, in_parallel
+from empirical.data.depth import DeepImage, Depth, Picture
 from empirical.data.originals import Originals
 from empirical.data.preprocessing import Preprocessing, Resizer, resizer
-from empirical.data.reading import BrokenImage, read_image
+from empirical.data.reading import BrokenImage, printable, read_stored
+from empirical.data.sampling import sample
 from empirical.fingerprint import fingerprint
 from empirical.progress import progress
 from theory.support.errors import InputError, listing
+
+SAMPLED = 6  # images on which a transform is tried before its cached results are used
 
 
 def decode(originals: Originals, resizer: Resizer) -> tuple[np.ndarray, np.ndarray]:
     """All the originals, resized, from the cache; and which of them are broken."""
     n, key = len(originals), fingerprint(originals.fingerprint, resizer.key)
+    if resizer.is_transform:
+        key = fingerprint(key, sample_digest(originals, np.arange(n), resizer))
     image_bytes = math.prod(resizer.shape) * resizer.dtype.itemsize
     size = n * image_bytes
 
@@ -42,7 +47,25 @@ def decode(originals: Originals, resizer: Resizer) -> tuple[np.ndarray, np.ndarr
             _write_at(path, offset + size, np.array(in_parallel(partial(store, path, offset), n, advance)))
 
     entry = cached(f"pixels-{key}", write)  # the pixels, then a flag for each image
+    assert isinstance(entry, np.memmap) and entry.filename
+    for row in np.flatnonzero(entry[size:]).tolist():  # it may have failed only for want of memory
+        if not store(Path(entry.filename), entry.offset, row):
+            _write_at(Path(entry.filename), entry.offset + size + row, np.array([False]))
     return entry[:size].view(resizer.dtype).reshape(n, *resizer.shape), entry[size:].view(bool)
+
+
+def sample_digest(originals: Originals, rows: np.ndarray, resizer: Resizer) -> str:
+    """Of what a transform makes of some of the rows: the widest, tallest, smallest and largest, and a few more."""
+    rows = rows[originals.sizes[rows].all(axis=1)]
+    height, width = originals.sizes[rows].T
+    extremes = [
+        find(measure) for measure in (width / height, width * height) for find in (np.argmin, np.argmax) if len(rows)
+    ]
+    results = []
+    for row in rows[sorted({*extremes, *sample(len(rows), SAMPLED, "transform").tolist()})]:
+        with suppress(BrokenImage):
+            results.append(resizer.apply(originals.open(row)))
+    return fingerprint(results)
 
 
 def _write_at(path: Path, offset: int, values: np.ndarray) -> None:
@@ -56,18 +79,18 @@ def decode_batches(paths: Sequence[Path], preprocessing: Preprocessing, batch_si
 
     At the first broken file, the rest are checked and all the broken ones are refused together.
     """
-    size = (0, 0)
+    size: tuple[int, ...] = (0, 0)
     with suppress(BrokenImage, IndexError):
-        size = read_image(paths[0]).size[::-1]
+        size = np.asarray(_read_new(paths[0], preprocessing.depth)).shape[:2]
     resize = resizer(preprocessing, size)
     broken: list[str] = []
 
     def fill(batch: np.ndarray, start: int, row: int) -> None:
         path = paths[start + row]
         try:
-            batch[row] = _resize(read_image(path), resize, str(path))
+            batch[row] = _resize(_read_new(path, preprocessing.depth), resize, printable(path))
         except BrokenImage as error:
-            broken.append(f"{path} ({error})")
+            broken.append(f"{printable(path)} ({error})")
 
     for start in range(0, len(paths), batch_size):
         batch = np.empty((min(batch_size, len(paths) - start), *resize.shape), resize.dtype)
@@ -78,7 +101,14 @@ def decode_batches(paths: Sequence[Path], preprocessing: Preprocessing, batch_si
         raise refusal(sorted(broken))
 
 
-def _resize(image: Image.Image, resizer: Resizer, name: str) -> np.ndarray:
+def _read_new(path: Path, depth: Depth) -> Picture:
+    image = read_stored(path)
+    if isinstance(image, DeepImage) and not image.white:
+        return depth.render(image, depth.white_of(image.peak, printable(path)))
+    return depth.render(image)
+
+
+def _resize(image: Picture, resizer: Resizer, name: str) -> np.ndarray:
     pixels = resizer.apply(image)
     if pixels.shape != resizer.shape:
         raise InputError(f"The transform must give every image one size, but gives {name} {pixels.shape[:2]}.")
@@ -97,4 +127,4 @@ def describe_broken(originals: Originals, rows: np.ndarray) -> list[str]:
 
 
 def refusal(broken: list[str], other_way: str = "") -> InputError:
-    return InputError(f"Cannot decode {len(broken)} image(s): {listing(broken)}. Replace them{other_way}.")
+    return InputError(f"Cannot decode {len(broken)} image(s): {listing(broken, 50)}. Replace them{other_way}.")

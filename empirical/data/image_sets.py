@@ -63,7 +63,7 @@ class Images:
     def pixels(self) -> np.ndarray | Rows:
         """uint8 RGB, `n x height x width x 3`; or float32, after a user's transform."""
         originals, resizer = self.originals, self.resizer
-        if originals.draw and resizer.dtype == np.uint8 and tuple(originals.sizes[0]) == resizer.shape[:2]:
+        if originals.draw and not resizer.is_transform and tuple(originals.sizes[0]) == resizer.shape[:2]:
             return _drawn(self)
         return self._rows
 

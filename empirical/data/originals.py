@@ -1,26 +1,27 @@
-"""Pictures before any resizing, whether they lie in files or are drawn on demand."""
+"""Pictures before any resizing, whether they lie in files or in memory, or are drawn on demand."""
 
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from empirical.data.cache import cached, in_parallel
-from empirical.data.reading import read_image, read_size
+from empirical.data.cache import cached_table
+from empirical.data.depth import FULL, PLAIN_GREY, SHALLOW, DeepImage, Depth, Picture
+from empirical.data.reading import printable, read_header, read_stored
 from empirical.fingerprint import fingerprint
-from empirical.progress import progress
 from theory.support.errors import InputError, listing
 
 FILES = "files"
 LARGEST_FILE = 2**29  # bytes
+REDUCED_SIDE = 64  # the least that `read_reduced` gives
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,8 +29,11 @@ class Originals:
     kind: str  # with a picture's row of `ids`, this determines its content
     ids: np.ndarray
     sizes: np.ndarray  # height and width; zeros for a file with a broken header
-    open: Callable[[int], Image.Image]
     name: Callable[[int], str]
+    read: Callable[[int], Any]  # a picture, or a `DeepImage`
+    read_reduced: Callable[[int], Any] | None = None  # a quicker `read`, for a thumbnail
+    render: Callable[[Any], Picture] = Depth().render
+    depths: np.ndarray | None = None  # the `storage` and `peak` of each, if they come from a user
     draw: Callable[[np.ndarray], np.ndarray] | None = None  # many rows at once, where that needs no decoding
 
     def __len__(self) -> int:
@@ -38,6 +42,22 @@ class Originals:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.kind, self.ids)
+
+    def open(self, row: int) -> Picture:
+        return self.render(self.read(row))
+
+    def deep(self, rows: np.ndarray) -> np.ndarray:
+        """The `storage` and `peak` of those rows that have more than 8 bits."""
+        depths = np.zeros((0, 2), np.int64) if self.depths is None else self.depths[rows]
+        return depths[depths[:, 0] != SHALLOW]
+
+    def at_depth(self, depth: Depth, white: int, rows: np.ndarray) -> Self:
+        """As a task of that depth sees them. Where that changes none of `rows`, the fingerprint stays too."""
+        storage = self.deep(rows)[:, 0]
+        if not depth.deep_channels and (not len(storage) or (white == FULL and (storage == PLAIN_GREY).all())):
+            return self
+        kind = fingerprint(self.kind, white, depth.deep_channels and (depth.white, depth.deep_channels))
+        return replace(self, kind=kind, render=partial(depth.render, white=white))
 
 
 def drawn(
@@ -48,7 +68,7 @@ def drawn(
         kind=kind,
         ids=ids,
         sizes=np.broadcast_to(side, (len(ids), 2)),
-        open=lambda row: Image.fromarray(draw(ids[row : row + 1])[0]),
+        read=lambda row: Image.fromarray(draw(ids[row : row + 1])[0]),
         name=lambda row: name(ids[row]),
         draw=lambda rows: draw(ids[rows]),
     )
@@ -56,40 +76,69 @@ def drawn(
 
 def from_files(paths: Sequence[str], upright: bool = True) -> Originals:
     """Image files, identified by their content. They are read again only when one of them has been touched."""
+    return _encoded(
+        stamp(paths), len(paths), lambda row: Path(paths[row]).read_bytes(), lambda row: printable(paths[row]), upright
+    )
 
-    def inspect(row: int) -> tuple[int, int, int]:
-        content = Path(paths[row]).read_bytes()
-        return _digest(content), *read_size(BytesIO(content))
 
-    def write(index: Path) -> None:
-        with progress("Reading images", len(paths)) as advance:
-            np.save(index, np.array(in_parallel(inspect, len(paths), advance), np.int64))
+def from_bytes(contents: Sequence[bytes]) -> Originals:
+    """The contents of image files, as a Parquet file holds them."""
+    return _encoded(fingerprint(list(map(_digest, contents))), len(contents), contents.__getitem__, _numbered)
 
-    def read(row: int) -> Image.Image:
-        content = Path(paths[row]).read_bytes()
+
+def _encoded(
+    key: str, n: int, content_of: Callable[[int], bytes], name: Callable[[int], str], upright: bool = True
+) -> Originals:
+    def inspect(row: int) -> np.ndarray:
+        content = content_of(row)
+        return np.array([_digest(content), *read_header(BytesIO(content))], np.int64)
+
+    def read(row: int, at_least: int | None = None) -> Image.Image | DeepImage:
+        content = content_of(row)
         if _digest(content) != index[row, 0]:  # its pixels would be cached under the old content's key
-            raise InputError(f"{paths[row]} changed while it was in use. Start again.")
-        return read_image(BytesIO(content), upright)
+            raise InputError(f"{name(row)} changed while it was in use. Start again.")
+        return read_stored(BytesIO(content), upright, at_least)
 
-    index = np.array(cached(f"files-{stamp(paths)}", write))
-    kind = FILES if upright else f"{FILES} as stored"
-    return Originals(kind=kind, ids=index[:, 0], sizes=index[:, 1:], open=read, name=paths.__getitem__)
+    index = cached_table(f"files-{key}", "Reading images", inspect, n, zero_if_broken=1)
+    return Originals(
+        kind=FILES if upright else f"{FILES} as stored",
+        ids=index[:, 0],
+        sizes=index[:, 1:3],
+        depths=index[:, 3:],
+        read=read,
+        read_reduced=partial(read, at_least=REDUCED_SIDE),
+        name=name,
+    )
 
 
 def from_arrays(images: Sequence[Any]) -> Originals:
     """Pictures in memory, identified by their content."""
-    arrays = [np.array(image) for image in images]
+    arrays = [np.asarray(image) for image in images]
     for array in arrays:
-        if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,)) or not array.size:
-            wanted = "Give paths alone, or uint8 arrays of height x width or height x width x 3"
+        is_image = array.ndim > 1 and array.shape[2:] in ((), (1,), (3,)) and array.size
+        if array.dtype not in (np.uint8, np.uint16) or not is_image:
+            wanted = "Give paths alone, or uint8 or uint16 arrays of height x width or height x width x 3"
             raise InputError(f"An image is an array of {array.dtype} with the shape {array.shape}. {wanted}.")
+
+    def read(row: int) -> Image.Image | DeepImage:
+        levels = np.atleast_3d(arrays[row])
+        return (
+            DeepImage(levels) if levels.dtype == np.uint16 else Image.fromarray(levels.repeat(3 // levels.shape[2], 2))
+        )
+
+    deep = {row: DeepImage(np.atleast_3d(array)) for row, array in enumerate(arrays) if array.dtype == np.uint16}
     return Originals(
         kind="arrays",
         ids=np.array([_digest(repr(array.shape).encode() + array.tobytes()) for array in arrays], np.int64),
         sizes=np.array([array.shape[:2] for array in arrays], np.int64),
-        open=lambda row: Image.fromarray(arrays[row]).convert("RGB"),
-        name=lambda row: f"image {row + 1}",
+        depths=np.array([(deep[i].storage, deep[i].peak) if i in deep else (SHALLOW, 0) for i in range(len(arrays))]),
+        read=read,
+        name=_numbered,
     )
+
+
+def _numbered(row: int) -> str:
+    return f"image {row + 1}"
 
 
 def _digest(content: bytes) -> int:
@@ -110,5 +159,7 @@ def stamp(paths: Sequence[str]) -> str:
         if not S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE:
             raise InputError(f"{path} is not a file of at most {LARGEST_FILE >> 20} MB. Give a single image.")
     if missing:
-        raise InputError(f"Missing {len(missing)} of {len(paths)} image files: {listing(missing)}. Check the paths.")
+        raise InputError(
+            f"Missing {len(missing)} of {len(paths)} image files: {listing(map(printable, missing))}. Check the paths."
+        )
     return digest.hexdigest()[:32]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from empirical.code_files import code_digest
+from empirical.data.depth import FULL, Depth, Picture
 from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
 from empirical.importing import load
@@ -17,14 +18,20 @@ from empirical.settings import Settings
 from theory.support.errors import InputError
 
 LARGEST_SIDE = 4096
+GIVEN = {
+    None: "a PIL image",
+    1: "a PIL image of mode I;16",
+    3: "a uint16 array of height x width x 3",
+}  # to a transform
 
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    """A random resized crop and a horizontal flip."""
+    """A random resized crop, and perhaps a horizontal flip."""
 
     area: tuple[float, float] = (0.7, 1.0)
     aspect: tuple[float, float] = (3 / 4, 4 / 3)  # width over height, in the original image's pixels
+    flip: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +44,8 @@ class Preprocessing:
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     augmentation: Augmentation | None = None  # replaces the centre crop in training
     transform: str | None = None  # `module:function` from a PIL image to a tensor; replaces all of the above
+    transform_digest: str | None = None  # of what the transform makes of some of the task's own images
+    depth: Depth = field(default_factory=Depth)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -46,11 +55,18 @@ class Preprocessing:
             return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
 
         augmentation = stored["augmentation"] and Augmentation(**with_tuples(stored["augmentation"]))
-        return cls(**with_tuples(stored | {"augmentation": augmentation}))
+        depth = Depth(**stored.get("depth", {"white": FULL}))  # format 1 gave every deep file the full range
+        return cls(**with_tuples(stored | {"augmentation": augmentation, "depth": depth}))
 
     def key(self) -> dict[str, Any]:
-        """Its part of a run folder's key."""
-        return asdict(self)
+        """Its part of a run folder's key. What format 1 lacked joins only where it changes the pixels."""
+        values = asdict(self)
+        del values["transform_digest"]
+        if self.depth in (Depth(), Depth(white=FULL)):
+            del values["depth"]
+        if self.augmentation and self.augmentation.flip:
+            del values["augmentation"]["flip"]
+        return values
 
 
 def check_told(settings: Settings) -> None:
@@ -63,12 +79,13 @@ def check_told(settings: Settings) -> None:
         raise InputError(f"An audit guesses nothing about the network. Give {', '.join(untold)}.{instead}")
 
 
-def override(own: Preprocessing, settings: Settings) -> Preprocessing:
+def override(own: Preprocessing, settings: Settings, depth: Depth) -> Preprocessing:
     size, resize = settings.input_size, settings.resize
     if settings.transform is not None:
         if any(value is not None for value in (size, resize, settings.mean, settings.std)):
             raise InputError("--transform replaces --input-size, --resize, --mean and --std. Give it or them.")
-        return Preprocessing(resize=own.resize, std=_measured_std(settings.transform), transform=settings.transform)
+        std = _measured_std(settings.transform, depth)
+        return Preprocessing(resize=own.resize, std=std, transform=settings.transform, depth=depth)
     if max(size or 0, resize or 0) > LARGEST_SIDE:
         raise InputError(f"--input-size and --resize can be at most {LARGEST_SIDE}, not {max(size or 0, resize or 0)}.")
     if resize is not None:
@@ -81,13 +98,25 @@ def override(own: Preprocessing, settings: Settings) -> Preprocessing:
     mean, std = _channels("mean", settings.mean or own.mean), _channels("std", settings.std or own.std)
     if not all(0 <= value <= 1 for value in mean) or not all(0 < value < math.inf for value in std):
         raise InputError(f"Pixels run from 0 to 1, so mean must too and std must be positive; got {mean} and {std}.")
-    return replace(own, mean=mean, std=std)
+    return replace(own, mean=mean, std=std, depth=depth)
 
 
-def _measured_std(transform: str) -> tuple[float, float, float]:
+def as_asked(own: Preprocessing, settings: Settings, by_default: bool) -> Preprocessing:
+    """With the augmentation that was asked for. Unless `by_default` there is none, since it can change a label."""
+    if not (settings.flip or settings.random_crop or (by_default and own.augmentation)):
+        return replace(own, augmentation=None)
+    if own.transform:
+        raise InputError("--flip and --random-crop cannot follow --transform. Give --input-size, --mean and --std.")
+    augmentation = own.augmentation or Augmentation()
+    usual = by_default and own.augmentation is not None and augmentation.flip
+    return replace(own, augmentation=replace(augmentation, flip=usual if settings.flip is None else settings.flip))
+
+
+def _measured_std(transform: str, depth: Depth) -> tuple[float, float, float]:
     """What a transform divides each channel by, from what it makes of black and white. ODIN's step needs it."""
-    apply = _from_transform(transform, 0, 0).apply
-    black, white = (np.median(apply(Image.new("RGB", (512, 512), shade)), axis=(0, 1)) for shade in ("black", "white"))
+    apply = _from_transform(transform, depth, 0, 0).apply
+    plain = (depth.render(Image.new("RGB", (512, 512), shade)) for shade in ("black", "white"))
+    black, white = (np.median(apply(picture), axis=(0, 1)) for picture in plain)
     red, green, blue = (round(1 / span, 5) if span > 0 else 1.0 for span in np.resize(abs(white - black), 3).tolist())
     return red, green, blue
 
@@ -111,13 +140,17 @@ class Resizer:
     shape: tuple[int, ...]
     dtype: np.dtype
     stretches: bool  # to its shape, whatever the picture's aspect
-    apply: Callable[[Image.Image], np.ndarray]
+    apply: Callable[[Any], np.ndarray]
+
+    @property
+    def is_transform(self) -> bool:
+        return self.dtype != np.uint8
 
 
 def resizer(preprocessing: Preprocessing, size: Iterable[int] = (512, 512)) -> Resizer:
     """`size` is the height and width of one of the pictures, for a transform that does not resize."""
     if preprocessing.transform is not None:
-        return _from_transform(preprocessing.transform, *size)
+        return _from_transform(preprocessing.transform, preprocessing.depth, *size)
     shape, stretches = _shape(preprocessing.resize), not isinstance(preprocessing.resize, int)
     apply = partial(_stretch, shape) if stretches else partial(_centre_square, shape[0])
     return Resizer(fingerprint(preprocessing.resize), (*shape, 3), np.dtype(np.uint8), stretches, apply)
@@ -143,22 +176,21 @@ def _centre_square(side: int, image: Image.Image) -> np.ndarray:
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, (left, top, right, bottom)))
 
 
-def _from_transform(entry: str, height: int, width: int) -> Resizer:
+def _from_transform(entry: str, depth: Depth, height: int, width: int) -> Resizer:
     transform = load(entry)
 
-    def run(image: Image.Image) -> np.ndarray:
+    def run(image: Picture) -> np.ndarray:
         try:
             result = np.asarray(transform(image), np.float32)
         except Exception as error:
-            raise InputError(f"{entry} must turn a PIL image into a tensor, but: {error!r}") from error
+            raise InputError(f"{entry} must turn {GIVEN[depth.deep_channels]} into a tensor, but: {error!r}") from error
         if result.ndim != 3 or result.shape[0] > 4:
             raise InputError(f"{entry} must give channels x height x width, not the shape {result.shape}.")
         return result.transpose(1, 2, 0)
 
-    # What it makes of a probe joins its key, which so follows the modules and files that it draws on.
-    probe = Image.fromarray(generator("probe").randint(256, size=(512, 512, 3), dtype=np.uint8))
+    probe = depth.render(Image.fromarray(generator("probe").randint(256, size=(512, 512, 3), dtype=np.uint8)))
     result = run(probe.copy())
     if not all(np.array_equal(result, run(probe.copy())) for _ in range(12)):
         raise InputError(f"{entry} gives different results for one image. Give the transform used for evaluation.")
-    shape = run(Image.new("RGB", (int(width), int(height)))).shape if height and width else result.shape
+    shape = run(depth.render(Image.new("RGB", (int(width), int(height))))).shape if height and width else result.shape
     return Resizer(fingerprint(code_digest(entry), result, shape), shape, result.dtype, False, run)

@@ -6,12 +6,14 @@ from dataclasses import fields, replace
 import numpy as np
 
 from empirical.data.control import control
-from empirical.data.decoding import decode, describe_broken
+from empirical.data.decoding import decode, describe_broken, sample_digest
+from empirical.data.depth import COLOUR, FULL, Depth, white_for
+from empirical.data.duplicates import find_duplicates
 from empirical.data.groups import balanced_weights, count_groups, realised_r
 from empirical.data.image_sets import UNKNOWN, Images, ImageSet
-from empirical.data.originals import FILES
-from empirical.data.preprocessing import Resizer, input_side, override, resizer
+from empirical.data.preprocessing import Resizer, as_asked, input_side, override, resizer
 from empirical.data.sampling import sample
+from empirical.settings import Settings
 from empirical.tasks.base import Task
 from empirical.tasks.examples import given_classes
 from empirical.tasks.ood import Request, gather
@@ -22,20 +24,27 @@ from theory.support.errors import InputError, listing
 RELEASED_OOD_SIZE = 2000
 
 
-def assemble(task: Task, splits: Splits, asked: list[Request]) -> TaskData:
+def assemble(task: Task, splits: Splits, asked: list[Request], as_listed: bool) -> TaskData:
     settings = task.settings
     half, controlled = settings.half, settings.protocol == "controlled"
     classes = given_classes(settings) or splits.classes
     if sorted(classes) != sorted(splits.classes):
         raise InputError(f"--classes must put {listing(splits.classes, 10)} in order, not {listing(classes, 10)}.")
-    new_label = np.array([*map(classes.index, splits.classes), UNKNOWN])  # UNKNOWN indexes the last entry
+    place = {name: index for index, name in enumerate(classes)}
+    new_label = np.array([*map(place.get, splits.classes), UNKNOWN])  # UNKNOWN indexes the last entry
     splits = replace(splits, classes=classes, favours=tuple(new_label[list(splits.favours)].tolist()))
-    preprocessing = override(task.preprocessing, settings)
+    inside = [chosen for chosen in (splits.train, splits.val, splits.test) if chosen]
+    depth = _depth(inside, settings)
+    preprocessing = override(task.preprocessing, settings, depth)
+    if not as_listed:
+        preprocessing = as_asked(preprocessing, settings, by_default=task.augmented)
     usual = resizer(preprocessing, splits.test.originals.sizes[0])
-    for_ood = resizer(replace(preprocessing, resize=splits.ood_resize)) if splits.ood_resize else usual
 
     def image_set(what: str, chosen: Selection, half: str, balance: bool = False, resize: Resizer = usual) -> ImageSet:
-        chosen = replace(chosen, y=new_label[chosen.y]).half(half)
+        peak = chosen.originals.deep(chosen.rows)[:, 1].max(initial=0)
+        white = depth.white_of(peak, f"The {what} set") if peak else depth.white or FULL
+        originals = chosen.originals.at_depth(depth, white, chosen.rows)
+        chosen = replace(chosen, originals=originals, y=new_label[chosen.y]).half(half)
         if settings.skip_broken and not chosen.originals.draw:
             chosen = _without_broken(chosen, resize)
         if not len(chosen):
@@ -57,13 +66,18 @@ def assemble(task: Task, splits: Splits, asked: list[Request]) -> TaskData:
     ood = {}
     for name, (request, chosen) in gather(task, splits, asked).items():
         if request.folder:
-            _refuse_id_images(name, chosen, splits)
+            _refuse_id_images(name, chosen, inside)
+        size = splits.ood_resize.get(request.type)
+        for_ood = resizer(replace(preprocessing, resize=size)) if size else usual
         if not controlled:
             chosen = chosen[sample(len(chosen), RELEASED_OOD_SIZE, "released")]
         data = image_set(f"OOD {name!r}", chosen, half, resize=for_ood)
         matched = control(test, data.images.sizes(), for_ood)
         ood[name] = OODSet(type=request.type, spec=request.spec, data=data, control=matched)
 
+    if usual.is_transform:
+        known = (train or test).images
+        preprocessing = replace(preprocessing, transform_digest=sample_digest(known.originals, known.rows, usual))
     described = {each.name: getattr(splits, each.name) for each in fields(Description)}
     described["as_in_paper"] &= input_side(preprocessing) == input_side(task.preprocessing)
     described["public"] &= all(request.spec in splits.own_ood for request in asked)
@@ -83,6 +97,23 @@ def assemble(task: Task, splits: Splits, asked: list[Request]) -> TaskData:
     )
 
 
+def _depth(inside: list[Selection], settings: Settings) -> Depth:
+    """One range for all of a task's images: the least usual one that holds them, unless it is given."""
+    storage, peaks = np.concatenate([chosen.originals.deep(chosen.rows) for chosen in inside]).T
+    white = 2**settings.bit_depth - 1 if settings.bit_depth else None
+    if not len(peaks):
+        return Depth(white)
+    if white and peaks.max() > white:
+        raise InputError(f"The images have levels up to {peaks.max():,}, which needs a greater --bit-depth.")
+    white = white or white_for(peaks.max())
+    if white < FULL and not settings.bit_depth:
+        reason = f"none goes beyond {white:,}. Give --bit-depth for another range"
+        warnings.warn(f"Reading the 16-bit files as {white.bit_length()}-bit images, since {reason}.", stacklevel=2)
+    if settings.transform and 2 * len(peaks) > sum(map(len, inside)):  # a few deep files do not change what it takes
+        return Depth(white, deep_channels=3 if COLOUR in storage else 1)
+    return Depth(white)
+
+
 def _without_broken(chosen: Selection, resize: Resizer) -> Selection:
     broken = decode(chosen.originals, resize)[1][chosen.rows]
     if names := describe_broken(chosen.originals, chosen.rows[broken]):
@@ -90,9 +121,14 @@ def _without_broken(chosen: Selection, resize: Resizer) -> Selection:
     return chosen[~broken]
 
 
-def _refuse_id_images(name: str, chosen: Selection, splits: Splits) -> None:
-    inside = [split.ids for split in (splits.train, splits.val, splits.test) if split and split.originals.kind == FILES]
-    if inside and (both := chosen[np.isin(chosen.ids, np.concatenate(inside))]):
+def _refuse_id_images(name: str, chosen: Selection, inside: list[Selection]) -> None:
+    """Only a task whose images come from a user's files or arrays can share one with a folder."""
+    originals = inside[0].originals
+    if originals.depths is None or not np.isin(chosen.originals.sizes.prod(axis=1), originals.sizes.prod(axis=1)).any():
+        return
+    same, _ = find_duplicates([originals, chosen.originals])
+    id_rows = np.concatenate([each.rows for each in inside if each.originals is originals])
+    if both := chosen[np.isin(same[len(originals) + chosen.rows], same[id_rows])]:
         names = listing(map(both.originals.name, both.rows))
         raise InputError(f"The OOD set {name!r} holds {len(both)} of the task's ID images: {names}. Remove them.")
 

@@ -28,6 +28,7 @@ class Task:
     r_range: tuple[float, float] = (0, 1)
     standard_ood: tuple[str, ...] = ()  # the public sets that it uses by default, as non-spurious OOD
     preprocessing = Preprocessing(resize=256, crop=224, augmentation=Augmentation())
+    augmented = False  # is the augmentation applied unasked? A flip or a crop changes some labels.
     pretrained = True  # does training start from ImageNet weights by default?
 
     def examples(self) -> Iterable[Example]:

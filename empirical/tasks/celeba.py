@@ -17,10 +17,11 @@ from empirical.tasks.base import Task
 from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError
 
-PAPER_R = 0.8  # the paper's 0.8 stands for the whole set, where the share is 0.829
+PAPER_R = 0.8  # under `controlled` it stands for the whole set, as in the paper's text; the share there is 0.829
 FACES, FACE_SIZE = 202_599, [218, 178]
 ATTRIBUTES = ["Gray_Hair", "Male", "Bald"]
 TEST_SHARE = 0.2
+RELEASED_OOD_SIZE = (256, 256)  # of the non-spurious sets, before the crop
 
 
 class CelebA(Task):
@@ -29,6 +30,7 @@ class CelebA(Task):
     standard_ood = PAPER_NONSPURIOUS
     # At this size, the centre crop is the 178 x 178 square in the middle of an aligned face.
     preprocessing = Preprocessing(resize=(274, 224), crop=224, augmentation=Augmentation(aspect=(1, 4 / 3)))
+    augmented = True
 
     def own_ood(self) -> dict[str, str]:
         return {"bald-men": "spurious"}
@@ -37,7 +39,8 @@ class CelebA(Task):
         return [CELEBA]
 
     def load(self, as_listed: bool) -> Splits:
-        r, seed, folder = self.r, self.settings.seed, CELEBA.locate(self.settings.data_dir)
+        settings, r = self.settings, self.r
+        seed, folder = settings.seed, CELEBA.locate(settings.data_dir)
         faces = _attributes(folder)
         grey, male, bald = (np.array(faces[name]) for name in ATTRIBUTES)
         images = folder / "img_align_celeba"
@@ -52,8 +55,11 @@ class CelebA(Task):
         rows = _mirror(grey, male, bald)
         everyone = select(rows, y=grey[rows], env=male[rows])
         tested = everyone.by_source(lambda group: pick(group, TEST_SHARE, "celeba"))
-        rest = everyone[~tested] if r == PAPER_R else _thin(everyone[~tested], r, seed)
-        train, val = rest.hold_out(seed)
+        rest, released = everyone[~tested], settings.protocol == "released"
+        train, val = (rest if released or r == PAPER_R else _thin(rest, r, seed)).hold_out(seed)
+        if released:  # the authors' code thins the training set alone, and at every r
+            train = _thin(train, r, seed)
+        own_size = settings.input_size is None and settings.resize is None and settings.transform is None
         height, width = np.median(everyone.originals.sizes, axis=0).astype(int)
         return Splits(
             variant=f"CelebA ({len(everyone):,} faces of {width} × {height} px)",
@@ -66,6 +72,7 @@ class CelebA(Task):
             val=val,
             test=everyone[tested],
             own_ood={"bald-men": lambda: select(np.flatnonzero(bald & male & ~grey), env=1)},
+            ood_resize={"nonspurious": RELEASED_OOD_SIZE} if released and own_size else {},
         )
 
 

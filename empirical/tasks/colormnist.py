@@ -72,7 +72,7 @@ class ColorMNIST(Task):
                 "photos": _photos,
                 "noise": _noise,
             },
-            ood_resize=RELEASED_OOD_SIDE if released and own_size else None,
+            ood_resize=dict.fromkeys(["spurious", "nonspurious"], RELEASED_OOD_SIDE) if released and own_size else {},
         )
 
 

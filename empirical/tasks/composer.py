@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -110,14 +111,15 @@ def _composites(photos: Originals, masks: Originals, bird: np.ndarray, backgroun
     scenes = from_files(background.tolist())
 
     def paste(row: int) -> Image.Image:
-        photo = photos.open(bird[row])
-        mask = masks.open(bird[row]).convert("L").resize(photo.size)
-        return Image.composite(photo, ImageOps.fit(scenes.open(row), photo.size, Image.Resampling.LANCZOS), mask)
+        layers: Any = photos.open(bird[row]), masks.open(bird[row]), scenes.open(row)
+        photo, mask, scene = layers
+        scene = ImageOps.fit(scene, photo.size, Image.Resampling.LANCZOS)
+        return Image.composite(photo, scene, mask.convert("L").resize(photo.size))
 
     return Originals(
         kind="composites",
         ids=np.column_stack([photos.ids[bird], masks.ids[bird], scenes.ids]),
         sizes=masks.sizes[bird],
-        open=paste,
+        read=paste,
         name=lambda row: f"{photos.name(bird[row])} (with its mask, on {scenes.name(row)})",
     )

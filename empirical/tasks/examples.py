@@ -3,32 +3,39 @@
 import os
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from empirical.data.duplicates import find_duplicates, join, tell_of_near_duplicates
 from empirical.data.groups import favoured_classes
 from empirical.data.image_sets import UNKNOWN
-from empirical.data.originals import Originals, from_arrays, from_files
+from empirical.data.originals import Originals, from_arrays, from_bytes, from_files
+from empirical.data.sampling import pick
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
 from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError, listing
 
-ID_SPLITS, OOD_SPLITS = ("train", "val", "test"), ("spurious", "nonspurious")
+SPLITS, OOD_SPLITS = ("train", "val", "test"), ("spurious", "nonspurious")
+ID_SPLITS = (*SPLITS, None)
+TEST_SHARE = 0.2  # of the sources whose split is not given
 SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 MOST_GROUPS, MOST_OOD_SETS = 100_000, 200
 
 
 class Example(NamedTuple):
-    image: Any  # a file's path, or an array of height x width (x 3) bytes
-    split: str  # train, val, test, spurious or nonspurious
+    image: Any  # a file's path or its bytes, or an array of height x width (x 3)
+    split: str | None  # train, val, test, spurious or nonspurious; None leaves an ID image's split to spood
     label: Any = ""  # in an OOD split, the name of the set
     env: Any = ""
+    source: Any = ""  # equal for the images of one patient, lesion or video
     attributes: Mapping[str, Any] = {}  # further labels, by name
     where: str = ""  # for messages, such as "line 3"
 
@@ -54,7 +61,7 @@ class Examples:
         file, rows = self.file, self.rows
         inside = [row for row in rows if row.split in ID_SPLITS]
         for needed in ("test",) if as_listed else ("train", "test"):
-            if not any(row.split == needed for row in inside):
+            if not any(row.split in (needed, None) for row in inside):
                 other = " To audit a trained network, use `spood empirical evaluate`." if needed == "train" else ""
                 raise InputError(f"{file} has no {needed} rows. Add some.{other}")
         classes, envs = self._classes(inside, as_listed), self._distinct((row.env for row in inside), "environments")
@@ -64,18 +71,25 @@ class Examples:
         columns = {name: [_text(row.attributes.get(name)) for row in rows] for name in names}
         attributes = {name: self._distinct(filter(None, cells), f"values of {name}") for name, cells in columns.items()}
 
-        images = [row.image for row in rows]
-        originals = from_files(images) if all(isinstance(image, str) for image in images) else from_arrays(images)
-        self._refuse_repeats(originals)
+        originals = _originals([row.image for row in rows])
+        same, near = find_duplicates([originals])
+        self._refuse_repeats(originals, same)
+        tell_of_near_duplicates(originals, same, near)
         y = _indices([row.label if row.split in ID_SPLITS else None for row in rows], classes)
         env = _indices([row.env.casefold() for row in rows], map(str.casefold, envs))
         labels = {name: _indices(columns[name], values) for name, values in attributes.items()}
-        select = partial(self._select, replace(Selection.of(originals, y, env), attributes=labels))
+        source = join(near, self._given_sources())
+        everything = Selection(originals, np.arange(len(rows)), y, env, source, attributes=labels)
+        split_of, label_of = self._place(everything), np.array([row.label for row in rows], object)
 
-        train, val, test = map(select, ID_SPLITS)
+        def select(split: str, label: str | None = None) -> Selection:
+            chosen = everything[(split_of == split) & (label is None or label_of == label)]
+            return replace(chosen, source=np.unique(chosen.source, return_inverse=True)[1])  # whatever other rows exist
+
+        train, val, test = map(select, SPLITS)
         origin = fingerprint(classes, envs, *((each.ids, each.y, each.env) for each in (train, val, test)))
         favours = favoured_classes(train.y, train.env, len(classes), len(envs))
-        if not as_listed and not val:
+        if not val and (not as_listed or any(row.split is None for row in rows)):
             train, val = train.hold_out(self.settings.seed)
             if not val:
                 raise InputError(f"{file} has too few train rows to spare any for validation. Add train or val rows.")
@@ -92,23 +106,50 @@ class Examples:
             own_ood={name: partial(select, kind, name) for name, kind in self.ood_types.items()},
         )
 
-    def _select(self, everything: Selection, split: str, label: str | None = None) -> Selection:
-        chosen = everything[np.array([row.split == split and label in (None, row.label) for row in self.rows])]
-        return replace(chosen, source=np.unique(chosen.source, return_inverse=True)[1])  # whatever other rows there are
+    def _given_sources(self) -> np.ndarray:
+        """For each row, the first of its source. No source may lie in two of train, val and test."""
+        first_of: dict[tuple[str, bool], int] = {}
+        firsts, leaks = [], {}
+        for index, row in enumerate(self.rows):
+            firsts.append(first_of.setdefault((row.source, row.split in ID_SPLITS), index) if row.source else index)
+            if row.split in ID_SPLITS and (first := self.rows[firsts[-1]]).split != row.split:
+                leaks[row.source] = f"{row.source!r} ({first.split}, {first.where}; {row.split}, {row.where})"
+        if leaks:
+            raise InputError(
+                f"{self.file}: {len(leaks):,} source(s) lie in two splits: {listing(leaks.values(), 3)}. Keep each in "
+                "one, or let spood split by source with --columns split=none. If they are not patients, lesions or "
+                "the like, give --columns source=none."
+            )
+        return np.array(firsts)
+
+    def _place(self, everything: Selection) -> np.ndarray:
+        """The split of each row. Where near-duplicates join two splits, the source stays only in the earlier one."""
+        split_of = np.array([row.split or "" for row in self.rows], object)
+        if unplaced := everything[split_of == ""]:
+            tested = unplaced.by_source(lambda group: pick(group, TEST_SHARE, "test"))
+            split_of[unplaced.rows] = np.where(tested, "test", "train")
+        for earlier, later in combinations(SPLITS, 2):
+            seen = np.isin(everything.source, everything.source[split_of == earlier])
+            if leaked := everything[seen & (split_of == later)]:
+                names = listing(map(leaked.originals.name, leaked.rows))
+                reason = f"whose source has near-duplicates in {earlier}"
+                warnings.warn(f"Left out {len(leaked):,} {later} image(s) {reason}: {names}.", stacklevel=2)
+                split_of[leaked.rows] = ""
+        return split_of
 
     def _tidy(self, row: Example, number: int) -> Example:
         image, label, env, where = row.image, _text(row.label), _text(row.env), row.where or f"example {number}"
-        split = re.sub(r"[\s_-]", "", row.split.lower())
-        split = SPELLINGS.get(split, split)
+        split = None if row.split is None else spelt(row.split)
         if split not in ID_SPLITS + OOD_SPLITS:
-            raise InputError(f"{self.file}, {where}: split is {row.split!r}. Use {', '.join(ID_SPLITS + OOD_SPLITS)}.")
+            advice = f"Use {', '.join(SPLITS + OOD_SPLITS)}, or translate a table's own names with --splits"
+            raise InputError(f"{self.file}, {where}: split is {row.split!r}. {advice}.")
         needed = {"label": label, "env": env} if split in ID_SPLITS else {}
         if isinstance(image, str | Path):
             needed = {"path": str(image)} | needed
             image = os.path.join(self.folder, str(image).replace("\\", "/"))  # noqa: PTH118 (a Path is slow)
         if empty := [name for name, cell in needed.items() if not cell]:
-            raise InputError(f"{self.file}, {where}: the {empty[0]} is empty. Every {split} row needs one.")
-        return Example(image, split, label or split, env, row.attributes, where)
+            raise InputError(f"{self.file}, {where}: the {empty[0]} is empty. Every {split or 'ID'} row needs one.")
+        return Example(image, split, label or split, env, _text(row.source), row.attributes, where)
 
     def _classes(self, inside: list[Example], as_listed: bool) -> tuple[str, ...]:
         labels = {row.label for row in inside}
@@ -118,9 +159,9 @@ class Examples:
         if unlisted := sorted(labels.difference(classes)):
             raise InputError(
                 f"{self.file} has labels that --classes lacks: {listing(map(repr, unlisted))}. "
-                "List them, or make them OOD with --holdout-class."
+                "List them, with double quotes around one that holds a comma, or make them OOD with --holdout-class."
             )
-        untrained = set(classes) - {row.label for row in inside if row.split == "train"}
+        untrained = set(classes) - {row.label for row in inside if row.split in ("train", None)}
         if untrained and not as_listed:
             raise InputError(
                 f"{self.file} has no train rows for {listing(map(repr, sorted(untrained)))}. "
@@ -137,20 +178,26 @@ class Examples:
                 raise InputError(f"{self.file}: {problem}. Use one{other_way}.")
         return tuple(seen.values())
 
-    def _refuse_repeats(self, originals: Originals) -> None:
-        """One picture, under any name, may not lie in two splits; nor may one file have two labels or environments."""
-        by_content: dict[int, int] = {}
-        by_name: dict[str, Example] = {}
-        rows, leaks = self.rows, []
-        for index, (row, content) in enumerate(zip(self.rows, originals.ids.tolist(), strict=True)):
-            copies = by_content.setdefault(content, index), index
-            if rows[copies[0]].split != row.split and originals.sizes[index].all():
-                leaks.append(" = ".join(f"{originals.name(i)} ({rows[i].split}, {rows[i].where})" for i in copies))
-            first = by_name.setdefault(name := originals.name(index), row)
-            if first.split == row.split in ID_SPLITS and (first.label, first.env) != (row.label, row.env):
-                raise InputError(f"{self.file}: {first.where} and {row.where} disagree about {name}. Keep one.")
+    def _refuse_repeats(self, originals: Originals, same: np.ndarray) -> None:
+        """One picture, however it is named or saved, may not lie in two splits, nor have two labels or environments."""
+        leaks, conflicts = [], []
+        for index in np.flatnonzero(same != np.arange(len(same))).tolist():
+            first, row = self.rows[same[index]], self.rows[index]
+            names = originals.name(same[index]), originals.name(index)
+            if first.split != row.split:
+                leaks.append(f"{names[0]} ({first.split}, {first.where}) = {names[1]} ({row.split}, {row.where})")
+            elif row.split in ID_SPLITS and (first.label, first.env) != (row.label, row.env):
+                conflicts.append(f"{first.where} and {row.where} disagree about {' = '.join(dict.fromkeys(names))}")
         if leaks:
             raise InputError(f"{len(leaks)} image(s) lie in two splits: {listing(leaks, 3)}. Keep one row of each.")
+        if conflicts:
+            problem = f"{len(conflicts)} image(s) have two labels or environments"
+            raise InputError(f"{self.file}: {problem}: {listing(conflicts, 3)}. Keep one row of each.")
+
+
+def spelt(split: str) -> str:
+    split = re.sub(r"[\s_-]", "", str(split).lower())
+    return SPELLINGS.get(split, split)
 
 
 def held_out(settings: Settings) -> list[str]:
@@ -162,12 +209,18 @@ def given_classes(settings: Settings) -> tuple[str, ...]:
     return tuple(name for name in map(_text, settings.classes or ()) if name not in held_out(settings))
 
 
+def _originals(images: list[Any]) -> Originals:
+    if all(isinstance(image, str) for image in images):
+        return from_files(images)
+    return from_bytes(images) if all(isinstance(image, bytes) for image in images) else from_arrays(images)
+
+
 def _hold_out(rows: list[Example], held: list[str]) -> list[Example]:
-    tested = {row.label for row in rows if row.split == "test"}
+    tested = {row.label for row in rows if row.split in ("test", None)}
     if unknown := sorted(set(held) - tested):
         raise InputError(f"No test row has the label {unknown[0]!r} to hold out, only {listing(sorted(tested), 10)}.")
     rows = [row for row in rows if row.split not in ("train", "val") or row.label not in held]
-    return [row._replace(split="spurious") if row.split == "test" and row.label in held else row for row in rows]
+    return [row._replace(split="spurious") if row.split in ID_SPLITS and row.label in held else row for row in rows]
 
 
 def _text(label: object) -> str:

@@ -32,7 +32,7 @@ def load_task(settings: Settings, *, audit: bool = False) -> TaskData:
 def load_sets(task: Task, asked: list[Request], as_listed: bool) -> TaskData:
     if lines := missing_files(task, asked):
         raise InputError(" ".join(lines) + ("" if lines == missing_files(task, []) else OTHER_SETS))
-    return assemble(task, task.load(as_listed), asked)
+    return assemble(task, task.load(as_listed), asked, as_listed)
 
 
 def find_task(settings: Settings) -> Task:

@@ -3,16 +3,17 @@
 import hashlib
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from empirical.data.cache import cached
 from empirical.data.downloads import STANDARD_OOD
+from empirical.data.duplicates import find_duplicates, tell_of_near_duplicates
 from empirical.data.image_sets import UNKNOWN
 from empirical.data.originals import drawn, from_files, stamp
-from empirical.data.reading import images_in
+from empirical.data.reading import images_in, printable
 from empirical.tasks.base import Task
 from empirical.tasks.examples import held_out
 from empirical.tasks.splits import Selection, Splits
@@ -64,13 +65,16 @@ def _name(request: Request, asked: list[Request]) -> str:
     parts = Path(request.spec).parts
     others = [Path(other.spec).parts for other in asked if other != request]
     unique = (parts[-n:] for n in range(1, len(parts)) if all(other[-n:] != parts[-n:] for other in others))
-    return "/".join(next(unique, [request.spec])) if request.folder else request.spec
+    return printable("/".join(next(unique, [request.spec]))) if request.folder else request.spec
 
 
 def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
     spec = request.spec
     if request.folder:
-        return _folder(Path(spec), splits.envs)
+        chosen = _folder(Path(spec), splits.envs)
+        same, near = find_duplicates([chosen.originals])
+        tell_of_near_duplicates(chosen.originals, same, near)
+        return replace(chosen, source=near)
     if spec in splits.own_ood:
         return splits.own_ood[spec]()
     place = STANDARD_OOD[spec].locate(data_dir)

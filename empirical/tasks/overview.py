@@ -43,6 +43,7 @@ def describe(task: TaskData) -> dict[str, Any]:
 def _describe_split(task: TaskData, split: ImageSet) -> dict[str, Any]:
     return {
         "n": len(split),
+        "sources": len(set(split.source.tolist())),
         "counts": count_groups(split.y, split.env, len(task.classes), len(task.envs)).tolist(),
         "realised_r": realised_r(split.y, split.env, task.favours),
         "native_size": split.native_size,

@@ -67,4 +67,4 @@ class Splits(Description):
     test: Selection
     own_ood: dict[str, Callable[[], Selection]]  # makes each of the task's own OOD sets
     swaps: dict[str, Selection] = field(default_factory=dict)
-    ood_resize: int | None = None  # only where the released code treats OOD images differently
+    ood_resize: dict[str, Any] = field(default_factory=dict)  # by type, where the released code has another `resize`

@@ -30,6 +30,7 @@ class Waterbirds(Task):
     default_r, r_range = OFFICIAL_R, (0.5, 1)
     standard_ood = PAPER_NONSPURIOUS
     preprocessing = Preprocessing(resize=(256, 256), crop=224, augmentation=Augmentation())
+    augmented = True
 
     def own_ood(self) -> dict[str, str]:
         return {"places": "spurious"}

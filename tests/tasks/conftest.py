@@ -1,15 +1,18 @@
-import pooch
 import pytest
+import requests
+
+from empirical.data import fetching
 
 
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     """No test here may reach a data set's real address, even through a proxy."""
-    download = pooch.HTTPDownloader.__call__
+    send = requests.Session.send
 
-    def guarded(self, url, *arguments):
-        assert url.startswith("http://127.0.0.1:"), url
-        return download(self, url, *arguments)
+    def guarded(self, request, **options):
+        assert request.url.startswith("http://127.0.0.1:"), request.url
+        return send(self, request, **options)
 
-    monkeypatch.setattr(pooch.HTTPDownloader, "__call__", guarded)
+    monkeypatch.setattr(requests.Session, "send", guarded)
+    monkeypatch.setattr(fetching, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "*")

@@ -16,7 +16,7 @@ from empirical.data.decoding import decode_batches
 from empirical.data.image_sets import Images
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Preprocessing, resizer
-from empirical.data.reading import list_images
+from empirical.data.reading import images_in, list_images
 from theory.support.errors import InputError
 
 
@@ -34,7 +34,7 @@ def opened(monkeypatch):
 
 
 def images(folder, resize=6, rows=None):
-    originals = from_files([str(path) for path in list_images([folder])])
+    originals = from_files(images_in(folder))
     rows = np.arange(len(originals)) if rows is None else np.array(rows)
     return Images(originals, rows, resizer(Preprocessing(resize=resize)))
 
@@ -100,6 +100,22 @@ def test_a_damaged_entry_is_made_again_and_the_cache_is_private(tmp_path):
     entry.write_bytes(entry.read_bytes()[:200])
     np.testing.assert_array_equal(images(folder).pixels(), expected)
     assert entry.parents[1].stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("when", ["header", "pixels"])
+def test_a_failure_for_want_of_memory_is_not_remembered(tmp_path, monkeypatch, when):
+    def fail(*_, **__):
+        raise OSError("out of memory error")  # as Pillow's decoders report it
+
+    folder = pictures(tmp_path / "a")
+    if when == "pixels":
+        images(folder)
+    with monkeypatch.context() as short_of_memory, pytest.raises(InputError, match="out of memory"):
+        short_of_memory.setattr(Image, "open", fail)
+        images(folder).pixels()
+    (direct,) = decode_batches(list_images([folder]), Preprocessing(resize=6))
+    np.testing.assert_array_equal(images(folder).pixels(), direct)
+    assert images(folder).sizes().all()
 
 
 def test_a_full_disk_is_refused_before_decoding(tmp_path, monkeypatch):

@@ -57,6 +57,17 @@ def test_the_test_set_is_balanced_by_weights_unless_released(data):
     assert (load(data / "original", protocol="released").test.weight == 1).all()
 
 
+def test_the_released_code_always_thins_the_training_set_and_has_square_ood_images(data):
+    folder = generated_data.pictures(data / "scenes")
+    settings = Settings(dataset="celeba", data_dir=data / "original", protocol="released", nonspurious_ood=(folder,))
+    task = load_task(settings)
+    assert (counts(task.train), counts(task.val)) == ([[52, 13], [13, 52]], [[16, 3], [3, 16]])
+    assert [ood.data.images.pixels().shape[1:3] for ood in task.ood.values()] == [(274, 224), (256, 256)]
+    assert (
+        task.preprocessing.augmentation.flip and not load(data / "original", flip=False).preprocessing.augmentation.flip
+    )
+
+
 def test_the_crop_is_the_middle_178_pixels(tmp_path):
     face = Image.fromarray(np.arange(218, dtype=np.uint8)[:, None].repeat(178, axis=1)).convert("RGB")
     face.save(tmp_path / "face.png")

@@ -1,14 +1,17 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
 from generated_data import counts, manifest, picture, pictures
 from PIL import Image
+from typer.testing import CliRunner
 
 from empirical.data.image_sets import UNKNOWN
 from empirical.data.preprocessing import Augmentation, Preprocessing
 from empirical.settings import Settings
 from empirical.tasks import load_task, missing_data
+from spood.data import app
 from theory.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* split has no image")
@@ -51,7 +54,7 @@ def test_a_manifest_is_a_task(file):
     task = load(file, input_size=None)
     assert (task.name, task.classes, task.envs, task.r) == ("task", ("01", "NA"), ("north", "south"), None)
     assert (task.pretrained, task.public, task.as_in_paper) == (True, False, False)
-    assert task.preprocessing == Preprocessing(resize=256, crop=224, augmentation=Augmentation())
+    assert task.preprocessing == Preprocessing(resize=256, crop=224, augmentation=None)
     assert (counts(task.train), counts(task.val)) == ([[16, 8], [4, 4]], [[4, 2], [1, 1]])
     assert not set(task.train.images.names()) & set(task.val.images.names())
     assert np.bincount(2 * task.test.y + task.test.env, task.test.weight) == pytest.approx([4, 4, 2, 2])
@@ -67,6 +70,20 @@ def test_an_environment_favours_the_class_that_it_is_most_typical_of(file, tmp_p
     even = manifest(tmp_path / "even", [("train", "01", env, 9) for env in ("north", "south")] + TRAIN[2:] + TEST)
     assert load(even).favours == (UNKNOWN, UNKNOWN)
     assert load(file, classes=("NA", "01")).favours == (1, 0)
+
+
+def test_nothing_that_can_change_a_label_happens_unasked(file):
+    assert load(file).preprocessing.augmentation is None
+    assert load(file, random_crop=True).preprocessing.augmentation == Augmentation(flip=False)
+    assert load(file, flip=True).preprocessing.augmentation == Augmentation(flip=True)
+    with pytest.raises(InputError, match="cannot follow --transform"):
+        load(file, flip=True, input_size=None, transform=write_transform(file, "x.transpose(2, 0, 1)"))
+
+
+def test_a_label_may_hold_a_comma(file, tmp_path):
+    file.write_text(file.read_text().replace("NA", '"carp, common"'))
+    words = ["show", str(file), "--classes", '"carp, common",01', "--out", str(tmp_path), "--json"]
+    assert json.loads(CliRunner().invoke(app, words).stdout)["classes"] == ["carp, common", "01"]
 
 
 def test_sizes(file):
@@ -107,7 +124,7 @@ def test_more_rows_elsewhere_leave_the_training_set_as_it_was(file):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("label,env", "label,site", "no column 'env'"),
+        ("label,env", "class,env", "no column 'label'"),
         ("2.png,train", "2.png,trian", "line 3: split is 'trian'"),
         ("2.png,train,01", "2.png,train,", "line 3: the label is empty"),
         ("2.png,train,01,north", "2.png,train,01,", "line 3: the env is empty"),
@@ -234,12 +251,27 @@ def test_one_label_may_name_a_set_of_each_type(tmp_path):
     assert {name: len(ood.data) for name, ood in task.ood.items()} == {"x": 1, "x-nonspurious": 2}
 
 
-def transformed(file, body):
+def write_transform(file, body):
     code = file.with_name("steps.py")
     code.write_text(
         f"import os, numpy as np\ndef prepare(image):\n    x = np.asarray(image.resize((6, 4)))\n    return {body}\n"
     )
-    return audit(file, input_size=None, mean=None, std=None, transform=f"{code}:prepare")
+    return f"{code}:prepare"
+
+
+def transformed(file, body):
+    return audit(file, input_size=None, mean=None, std=None, transform=write_transform(file, body))
+
+
+def test_a_transform_is_known_by_what_it_does_to_the_real_images(file, monkeypatch):
+    picture(file.parent / "images" / "7.png", size=(20, 8))
+    body = "x.transpose(2, 0, 1) * (1 if image.width == image.height else int(os.environ['WIDE']))"
+    tasks = []
+    for factor in 1, 0:
+        monkeypatch.setenv("WIDE", str(factor))
+        tasks.append(transformed(file, body))
+        assert tasks[-1].train.images.pixels()[6].any() == factor
+    assert tasks[0].preprocessing.transform_digest != tasks[1].preprocessing.transform_digest
 
 
 def test_a_transform_replaces_the_resizing(file, monkeypatch):

@@ -1,3 +1,6 @@
+import os
+import sys
+
 import numpy as np
 import pytest
 from generated_data import manifest, picture, pictures
@@ -93,6 +96,15 @@ def test_sub_folders_give_environments(tmp_path):
         picture(tmp_path / "pink" / "set" / name / "red.png")
     assert sets("pink/set")["set"].data.env.tolist() == [1, 0, UNKNOWN]
     assert sets("pink/set/RED")["RED"].data.env.tolist() == [0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_names_need_not_be_utf8(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    picture(tmp_path / "a.png").rename(pictures(tmp_path / "set", 1) / f"{name}.png")
+    ((called, ood),) = sets((tmp_path / "set").rename(tmp_path / name)).items()
+    assert called == r"caf\xe9" and ood.data.images.names()[1].endswith(r"caf\xe9.png")
+    assert len(ood.data.images.pixels()) == 2 and list(sets(ood.spec)) == [called]
 
 
 def test_a_half_cannot_be_empty(tmp_path):

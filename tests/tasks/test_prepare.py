@@ -17,12 +17,12 @@ from theory.support.errors import InputError
 TOP = "waterbird_complete95_forest2water2"
 
 
-def archive(*names, link=None):
+def archive(*names, link=None, size=5000):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
         for name in names:
             entry = tarfile.TarInfo(name)
-            entry.size = 5000
+            entry.size = size
             tar.addfile(entry, io.BytesIO(np.random.default_rng(0).bytes(entry.size)))
         if link:
             entry = tarfile.TarInfo(f"{TOP}/link")
@@ -40,10 +40,14 @@ class Host(BaseHTTPRequestHandler):
         if self.path not in self.server.files:
             return self.send_error(404)
         content, promised = self.server.files[self.path]
-        self.send_response(200)
-        self.send_header("Content-Length", str(promised))
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if self.server.resumes else 0
+        if start and start >= promised:
+            return self.send_error(416)
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(promised - start))
         self.end_headers()
-        return self.wfile.write(content)
+        self.server.sent += len(sent := content[start:][: self.server.most])
+        return self.wfile.write(sent)
 
     def log_message(self, *_):
         pass
@@ -53,6 +57,7 @@ class Host(BaseHTTPRequestHandler):
 def host():
     with ThreadingHTTPServer(("127.0.0.1", 0), Host) as server:
         server.files, server.requests = {}, []
+        server.resumes, server.most, server.sent = True, None, 0
 
         def offer(content, promised=None):
             path = f"/{len(server.files)}"
@@ -108,15 +113,51 @@ def test_each_source_is_downloaded_once(host, tmp_path, source, content):
         (b"", None, None, "not a tar archive"),
         (archive(f"{TOP}/metadata.csv", "../../../escaped"), None, None, "unsafe: '../../../escaped'"),
         (archive(f"{TOP}/metadata.csv", link="../../../.."), None, None, "unsafe"),
+        (archive(f"{TOP}/metadata.csv", "..\\escaped"), None, None, "unsafe"),
         (archive("other/file"), None, None, "does not hold Waterbirds"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_download_leaves_nothing_and_can_be_repeated(host, tmp_path, content, promised, md5, message):
+def test_a_bad_download_installs_nothing_and_can_be_repeated(host, tmp_path, content, promised, md5, message):
     (outcome,) = prepare([replace(WATERBIRDS, urls=(host.offer(content, promised),), md5=md5)], tmp_path / "data")
     assert outcome.status == "failed" and message in outcome.detail and "--archive FILE" in outcome.detail
-    assert left_in(tmp_path) == []
+    assert [name.partition("-")[0] for name in left_in(tmp_path)] in ([".download"], ["rejected.download"])
     assert prepare([replace(WATERBIRDS, urls=(host.offer(GOOD),))], tmp_path / "data")[0].status == "installed"
+
+
+LARGE = archive(f"{TOP}/metadata.csv", size=10**6)
+
+
+def test_a_connection_that_keeps_breaking_is_resumed(host, tmp_path):
+    host.most = 2**17
+    assert prepare([replace(WATERBIRDS, urls=(host.offer(LARGE),))], tmp_path)[0].status == "installed"
+    assert host.sent == len(LARGE) and left_in(tmp_path) == ["metadata.csv"]
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_the_next_command_goes_on_from_a_download_that_was_cut(host, tmp_path, resumes):
+    download, cut = replace(WATERBIRDS, urls=(host.offer(LARGE[: 14 * 2**16], len(LARGE)),)), 14 * 2**16
+    assert prepare([download], tmp_path)[0].status == "failed"
+    host.files["/0"], host.sent, host.resumes = (LARGE, len(LARGE)), 0, resumes
+    assert prepare([download], tmp_path)[0].status == "installed"
+    assert host.sent == (len(LARGE) - cut if resumes else len(LARGE))
+
+
+def test_a_download_outlives_a_failure_to_unpack_it(host, tmp_path, monkeypatch):
+    download = replace(WATERBIRDS, urls=(host.offer(GOOD),))
+    with monkeypatch.context() as broken, pytest.raises(TypeError):
+        broken.setattr(tarfile, "open", None)
+        prepare([download], tmp_path)
+    for name in "FilterError", "data_filter", "TarFile.extractall":  # as before Python 3.11.4
+        monkeypatch.delattr(f"tarfile.{name}", raising=False)
+    assert prepare([download], tmp_path)[0].status == "installed" and host.sent == len(GOOD)
+
+
+def test_an_absolute_name_in_an_archive_is_refused(tmp_path):
+    (file := tmp_path / "mine.tgz").write_bytes(archive(f"{TOP}/metadata.csv", str(tmp_path / "escaped")))
+    with pytest.raises(InputError, match="unsafe"):
+        prepare([WATERBIRDS], tmp_path / "data", [file])
+    assert left_in(tmp_path) == ["mine.tgz"]
 
 
 def test_a_dead_host_stops_neither_a_mirror_nor_another_source(host, tmp_path):

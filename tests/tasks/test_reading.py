@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from generated_data import picture, pictures
@@ -7,7 +9,7 @@ from empirical.data import cache
 from empirical.data.decoding import decode_batches
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Preprocessing
-from empirical.data.reading import BrokenImage, list_images, read_image
+from empirical.data.reading import BrokenImage, images_in, list_images, read_image
 from theory.support.errors import InputError
 
 
@@ -62,10 +64,34 @@ def test_exif_orientation_is_applied(tmp_path, suffix):
     assert from_files([str(tmp_path / f"a.{suffix}")]).sizes.tolist() == [[8, 4]]
 
 
+def test_odd_metadata_does_not_spoil_a_picture(tmp_path):
+    tags = [(274, 3, 1, b"\6"), (282, 2, 3, b"72")]  # an orientation, and a resolution that is typed as text
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + b"".join(struct.pack("<HHI4s", *tag) for tag in tags) + bytes(4)
+    assert saved(Image.new("RGB", (12, 8)), tmp_path / "a.jpg", exif=exif).shape == (12, 8, 3)
+    assert saved(Image.new("L", (1, 1), 9), tmp_path / "a.png", icc_profile=bytes(2**21)).tolist() == [[[9] * 3]]
+
+
+def test_every_file_in_a_folder_is_an_image_or_gets_a_reason(tmp_path):
+    page = Image.new("RGB", (8, 8))
+    page.save(tmp_path / "phone.jpe", "MPO", save_all=True, append_images=[page])
+    page.save(tmp_path / "stack.tif", save_all=True, append_images=[page] * 2)
+    page.save(tmp_path / "camera.dng", "TIFF", tiffinfo={50706: b"\1\4\0\0"})
+    page.save(tmp_path / "no-ending", "PNG")
+    (tmp_path / "brain.nii").write_bytes(bytes(400))
+    with pytest.warns(UserWarning) as warned:
+        assert [path.name for path in list_images([tmp_path])] == ["no-ending", "phone.jpe"]
+    for warning, reason in zip(warned, ["brain.nii: not a JPEG", "dng: it is a camera's", "3 pages"], strict=True):
+        assert reason in str(warning.message)
+    with pytest.raises(BrokenImage, match="3 pages"):
+        read_image(tmp_path / "stack.tif")
+    with pytest.warns(UserWarning, match=r"Left out 2 of 5 files: .*brain\.nii.*camera\.dng"):
+        assert len(images_in(tmp_path)) == 3  # the stack stays, so that it is refused
+
+
 def test_listing_takes_any_case_and_ignores_hidden_entries(tmp_path):
     wanted = [picture(tmp_path / name) for name in ("A.JPG", "sub/deep/c.Png", "x.jpg")]
     picture(tmp_path / ".ipynb_checkpoints" / "x-checkpoint.jpg")
-    for name in ".DS_Store", "._x.jpg", "notes.txt", "png":
+    for name in ".DS_Store", "._x.jpg":
         (tmp_path / name).write_bytes(b"\0\5")
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)
     assert list_images([tmp_path]) == wanted

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from .errors import InputError, listing
 
@@ -23,8 +25,9 @@ class Table:
 
     path: Path
     header: list[str]  # as `column_name` spells them
-    rows: list[list[str]]
+    rows: list[list[Any]]  # text, except for the bytes of an image in a Parquet file
     lines: list[int]
+    unit: str = "line"  # what `lines` counts
 
     def column(self, name: str) -> list[str]:
         """The cells under a header, whatever its letter case."""
@@ -45,8 +48,17 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.lstrip("#").strip().casefold())
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Table:
-    """Read the table whose header is the first row that names all of `columns`. Other columns are kept too."""
+def read_table(path: Path, columns: Sequence[str], option: str = "") -> Table:
+    """Read the table whose header is the first row that names all of `columns`. Other columns are kept too.
+
+    `option` is the one with which the user can name other columns.
+    """
+    advice = f" Say which column is which with {option}." if option else ""
+    if path.suffix.lower() in (".parquet", ".pq"):
+        table = _read_parquet(path)
+        if missing := [name for name in columns if column_name(name) not in table.header]:
+            raise InputError(f"{path} has no column {missing[0]!r}, only {listing(table.header, 12)}.{advice}")
+        return table
     rows = split_rows(path, read_text(path), columns)
     wanted = {column_name(name) for name in columns}
     named = [wanted.intersection(map(column_name, cells)) for _, cells in rows[:HEAD]]
@@ -55,9 +67,29 @@ def read_table(path: Path, columns: Sequence[str]) -> Table:
     if missing := sorted(wanted - named[start]):
         raise InputError(
             f"{path} has no column {listing(map(repr, missing))}. It needs a header with {', '.join(columns)}, "
-            f"but line {line} has: {listing((cell[:40] for cell in header), 12)}."
+            f"but line {line} has: {listing((cell[:40] for cell in header), 12)}.{advice}"
         )
     return tabulate(path, header, rows[start + 1 :])
+
+
+def _read_parquet(path: Path) -> Table:
+    import pyarrow.parquet
+
+    try:
+        stored = pyarrow.parquet.read_table(path)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {str(error).splitlines()[0]}") from error
+    rows = [list(map(_cell, row)) for row in zip(*(column.to_pylist() for column in stored.columns), strict=True)]
+    return Table(path, list(map(column_name, stored.column_names)), rows, list(range(1, len(rows) + 1)), "row")
+
+
+def _cell(value: Any) -> str | bytes:
+    """pandas stores whole numbers as floats once one is missing, and Hugging Face an image as its bytes or path."""
+    if isinstance(value, dict) and "bytes" in value:
+        value = value["bytes"] or value.get("path")
+    if isinstance(value, float):
+        value = None if math.isnan(value) else int(value) if value.is_integer() else value
+    return value if isinstance(value, bytes) else "" if value is None else str(value).strip()
 
 
 def tabulate(path: Path, header: list[str], rows: list[Row]) -> Table:
