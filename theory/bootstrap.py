@@ -2,18 +2,22 @@
 
 A resample says how often each source is drawn; images that share a source are drawn together. It depends only on the
 seed and the number of sources, so statistics of the same images are paired and their difference has an interval too.
+
+Resampling knows only the inputs that were seen: on one input, or with no error among many, it shows no spread at all.
+So an interval also allows for the share of inputs that a set of its size may have missed.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from .metrics import Floats, checked, needed
+from .metrics import TPR, Floats, Metrics, checked, effective_size, needed
 from .support.errors import InputError
 
 RESAMPLES = 1000
@@ -30,6 +34,12 @@ class Resampled:
 
     fpr95: Floats
     auroc: Floats
+    sizes: tuple[float, float]  # the effective sizes of the ID and the OOD set
+
+    def intervals(self, metrics: Metrics) -> dict[str, list[float]]:
+        """95% intervals around the metrics of the same scores, as "fpr95_ci" and "auroc_ci"."""
+        central = {"fpr95_ci": interval(self.fpr95), "auroc_ci": interval(self.auroc)}
+        return widened_intervals(vars(metrics) | central, *self.sizes)
 
 
 def bootstrap(
@@ -48,8 +58,8 @@ def bootstrap(
     The scores are ranked once. ID scores with no OOD score between them form one band, and both metrics need only
     each band's weight, which is a sparse product with the resample counts.
 
-    >>> interval(bootstrap([3, 4, 5], [0, 1, 2]).auroc)
-    (1.0, 1.0)
+    >>> bootstrap([3, 4, 5], [0, 1, 2], resamples=3).auroc
+    array([1., 1., 1.])
     """
     inside, inside_mass, inside_source = _ranked("ID", id_scores, id_weights, id_sources)
     outside, outside_mass, outside_source = _ranked("OOD", ood_scores, ood_weights, ood_sources)
@@ -81,13 +91,48 @@ def bootstrap(
         accepted = above < needed(above[-1])  # the ID scores above this band do not yet make up 95%
         last = np.count_nonzero(accepted.any(axis=1))
         fprs.append(np.einsum("br,br->r", accepted[:last], negative[:last]) / total)
-    return Resampled(np.concatenate(fprs).clip(0, 1), np.concatenate(areas).clip(0, 1))
+    sizes = (
+        effective_size(np.bincount(inside_source, inside_mass)),
+        effective_size(np.bincount(outside_source, outside_mass)),
+    )
+    return Resampled(np.concatenate(fprs).clip(0, 1), np.concatenate(areas).clip(0, 1), sizes)
 
 
 def interval(samples: ArrayLike) -> tuple[float, float]:
     """The central 95% of a statistic's resampled values."""
     low, high = np.quantile(np.asarray(samples, np.float64), [0.025, 0.975])
     return float(low), float(high)
+
+
+def missed_share(size: float, tail: float = 0.025) -> float:
+    """The share of inputs that so many independent ones all miss with probability `tail`; about 3.7 / size."""
+    return 1 - tail ** (1 / size)
+
+
+def missed_shares(id_size: float, ood_size: float, tail: float = 0.025) -> dict[str, float]:
+    """For each metric, the share of it that missed inputs may decide.
+
+    Under 72 ID inputs, all of the lowest 5% may have been missed. The true threshold may then accept any OOD input.
+    """
+    inside, outside = missed_share(id_size, tail), missed_share(ood_size, tail)
+    return {"fpr95": 1.0 if missed_share(id_size) > 1 - TPR else outside, "auroc": max(inside, outside)}
+
+
+def widened_intervals(figures: Mapping[str, Any], id_size: float, ood_size: float) -> dict[str, list[float]]:
+    """Widen the resampled "fpr95_ci" and "auroc_ci" around "fpr95" and "auroc" by what missed inputs could do.
+
+    The two reaches add in squares. At 0 or 1 that gives Clopper and Pearson's interval, and on large sets the
+    bootstrap's.
+    """
+    upwards = missed_shares(id_size, ood_size)
+    downwards = upwards | {"fpr95": missed_share(ood_size)}  # missed ID inputs can only lower the threshold
+    intervals = {}
+    for name in upwards:
+        value, (low, high) = figures[name], figures[f"{name}_ci"]
+        below = math.hypot(max(value - low, 0), downwards[name] * value)
+        above = math.hypot(max(high - value, 0), upwards[name] * (1 - value))
+        intervals[f"{name}_ci"] = [max(value - below, 0.0), min(value + above, 1.0)]
+    return intervals
 
 
 def resample_counts(n_sources: int, *, resamples: int = RESAMPLES, seed: int = 0, side: Side = "id") -> Counts:

@@ -97,6 +97,18 @@ def threshold(id_scores: ArrayLike, weights: ArrayLike | None = None, tpr: float
     return float(scores[_last_kept(mass, tpr)])
 
 
+def effective_size(weights: ArrayLike, sources: ArrayLike | None = None) -> float:
+    """How many independent inputs of equal weight a set is worth, if those of one source are alike (Kish's formula).
+
+    >>> effective_size([1, 1, 1, 1], sources=[7, 7, 8, 8])
+    2.0
+    """
+    mass = np.asarray(weights, np.float64) / np.max(weights)
+    if sources is not None:
+        mass = np.bincount(np.unique(sources, return_inverse=True)[1], mass)
+    return float(mass.sum() ** 2 / (mass**2).sum())
+
+
 def needed(total: Floats, tpr: float = TPR) -> Floats:
     """The weight that makes up `tpr` of `total`, less a margin so that rounding cannot spoil an exact 95%."""
     return total * (tpr * (1 - 1e-10))
