@@ -77,6 +77,7 @@ def _columns(table: Table, given: dict[str, str]) -> dict[str, list[str]]:
         columns["source"] = _source_columns(table, taken)
     if not columns["split"] and "split" not in given:
         _refuse_unnamed_splits(table)
+        warnings.warn(f"{table.path} has no column 'split', so spood deals its sources out at random.", stacklevel=2)
     return columns
 
 

@@ -56,7 +56,8 @@ def test_a_source_is_never_divided(table, name, columns):
 
 def test_without_a_split_column_the_sources_are_dealt_out(table):
     table = table.drop(columns="split").rename(columns={"id": "subject"})
-    first, second = load(table), load(table, seed=1)
+    with pytest.warns(UserWarning, match="deals its sources out"):
+        first, second = load(table), load(table, seed=1)
     assert [len(set(patients(images))) for images in (first.train, first.val, first.test)] == [24, 8, 8]
     assert first.test.fingerprint == second.test.fingerprint and first.val.fingerprint != second.val.fingerprint
 
