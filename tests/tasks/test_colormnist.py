@@ -190,6 +190,6 @@ def test_it_needs_no_download_and_no_heavy_import():
     script = (
         "import sys; from empirical.settings import Settings; from empirical.tasks import load_task;"
         "[ood.data.images.pixels() for ood in load_task(Settings()).ood.values()];"
-        "print(*{'torch', 'pandas', 'scipy', 'sklearn', 'pooch', 'matplotlib'} & set(sys.modules))"
+        "print(*{'torch', 'pandas', 'scipy', 'sklearn', 'requests', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
