@@ -75,7 +75,7 @@ def reopen(run: Run, trust_code: bool = False, **changes: Any) -> Job:
     if now != then:
         raise InputError(f"The data has changed since {run.path} was made. Restore it, or make the run anew.")
     if behaves_otherwise(run, settings, task):
-        raise changed(run, f"What {settings.arch} computes")
+        raise changed(run, f"What {' or '.join(filter(None, [settings.arch, settings.transform]))} computes")
     return Job(
         asked=settings,
         settings=settings,
@@ -89,7 +89,11 @@ def reopen(run: Run, trust_code: bool = False, **changes: Any) -> Job:
 
 
 def behaves_otherwise(folder: Folder, settings: Settings, task: TaskData) -> bool:
-    """Does a user's network no longer give the logits that the folder holds?"""
+    """Does a user's transform no longer give the pixels, or their network the logits, that the folder was made of?"""
+    if settings.transform and folder.record_file.exists():
+        then = folder.read_record()["preprocessing"].get("transform_digest")
+        if then not in (None, task.preprocessing.transform_digest):
+            return True
     if not loader_for(settings.arch).code() or not (folder.record_file.exists() and folder.weights_file.exists()):
         return False
     from empirical.runs.behaviour import gives_stored_logits

@@ -55,7 +55,8 @@ def draw_boxes(augmentation: Augmentation, aspects: np.ndarray, rng: np.random.G
     found = fits.any(axis=0)
     size = np.where(found, np.take_along_axis(sides, fits.argmax(axis=0)[None], axis=0)[0], largest)
     centre = found * rng.uniform(size - 1, 1 - size)
-    size[..., 0] *= rng.choice([-1, 1], aspects.shape)
+    if augmentation.flip:
+        size[..., 0] *= rng.choice([-1, 1], aspects.shape)
     return np.concatenate([size, centre], axis=-1).astype(np.float32)
 
 

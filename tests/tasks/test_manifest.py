@@ -297,3 +297,20 @@ def test_a_transform_replaces_the_resizing(file, monkeypatch):
 def test_a_transform_that_cannot_serve_is_refused(file, body, message):
     with pytest.raises(InputError, match=message):
         transformed(file, body).test.images.pixels()
+
+
+def test_a_transform_that_does_otherwise_gets_another_folder(file, tmp_path, monkeypatch):
+    import torch
+    from torchvision.models import resnet18
+
+    from empirical import evaluate
+
+    picture(file.parent / "images" / "7.png", size=(20, 8))
+    torch.save(resnet18(num_classes=2).state_dict(), tmp_path / "w.pt")
+    body = "x.transpose(2, 0, 1) / (99 if image.width == image.height else int(os.environ['WIDE']))"
+    told = {"classes": TOLD["classes"], "transform": write_transform(file, body), "detectors": ()}
+    folders = []
+    for divisor in "121":
+        monkeypatch.setenv("WIDE", divisor)
+        folders.append(evaluate(Settings(dataset=file, weights=tmp_path / "w.pt", **told), tmp_path / "runs").path)
+    assert folders[0] == folders[2] != folders[1]

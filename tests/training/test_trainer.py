@@ -203,6 +203,12 @@ def test_random_crops_are_distributed_as_torchvisions(aspect):
     np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), atol=0.015)
 
 
+def test_boxes_without_flips_are_otherwise_the_same():
+    flipped, plain = (draw_boxes(Augmentation(flip=on), np.ones(99), np.random.default_rng(0)) for on in (True, False))
+    flipped[:, 0] = abs(flipped[:, 0])
+    np.testing.assert_array_equal(plain, flipped)
+
+
 def test_a_box_crops_flips_and_normalises_as_torchvision_does():
     functional = torchvision.transforms.functional
     pixels = torch.randint(256, (1, 16, 16, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
