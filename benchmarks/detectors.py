@@ -12,7 +12,8 @@ import torchvision
 from torch import Tensor, nn
 
 from benchmarks.timing import Row, timed
-from empirical.detectors import Subject, build, fit, resnets, score
+from empirical.detectors import Subject, build, fit, score
+from empirical.models import resnets
 from empirical.names import PAPER_DETECTORS
 
 Batches = list[tuple[Tensor, Tensor]]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from empirical.detectors.detector import Detector, Pass, Passes, number
 from empirical.detectors.knn import too_few
 from empirical.detectors.subject import Outputs, Subject, joined
+from empirical.models.taps import Unsuitable
 from theory.support.errors import InputError, choose
 
 
@@ -55,6 +56,8 @@ class Borrowed(Detector):
             self.learned, self._subject = {}, None
             try:
                 self._call("fit", train, train.y)
+            except Unsuitable:
+                raise
             except (ValueError, AssertionError) as error:
                 reason = str(error) or "it needs training images of every class"
                 raise InputError(f"pytorch-ood cannot fit {type(self).__name__}: {reason}") from error
@@ -91,14 +94,14 @@ def _head(out: Outputs) -> Any:
     """The head in float32, once it is seen to turn the features into the logits."""
     assert out.subject.head is not None
     head = out.subject.model.get_submodule(out.subject.head)
-    if any(parameter.dtype != torch.float32 for parameter in head.parameters()):
-        head = copy.deepcopy(head).float()
+    if any((each.dtype, each.device) != (torch.float32, out.logits.device) for each in head.parameters()):
+        head = copy.deepcopy(head).to(out.logits.device, torch.float32)
     features, logits = out.features[:64].float(), out.logits[:64].float()
     try:
         torch.testing.assert_close(head(features), logits, rtol=0, atol=0.02 * float(logits.abs().max()))
     except (AssertionError, RuntimeError, ValueError) as error:
         name = out.subject.head
-        raise InputError(f"Layer {name!r} does not turn its input into the logits. Name the last as `head`.") from error
+        raise Unsuitable(f"Layer {name!r} does not turn its input into the logits. Name the last as `head`.") from error
     return head
 
 
@@ -110,7 +113,7 @@ class ViM(Borrowed):
 
     def _resolved(self, dim: int) -> dict[str, Any]:
         if (d := self.options["d"] or dim // 2) >= dim:
-            raise InputError(f"vim's d must be below the feature's {dim} dimensions, not {d}.")
+            raise Unsuitable(f"vim's d must be below the feature's {dim} dimensions, not {d}.")
         return {"d": d}
 
 

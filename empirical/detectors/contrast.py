@@ -8,7 +8,8 @@ from torch import Tensor
 from empirical.detectors.detector import Detector, Pass, Passes, flag, number
 from empirical.detectors.gaussians import Moments, group_means, membership, squared_distances, unit
 from empirical.detectors.subject import Outputs, Subject
-from theory.support.errors import InputError, listing
+from empirical.models.taps import Unsuitable
+from theory.support.errors import listing
 
 SIZE = 1024  # of the content vector, unless a single cell has more channels
 CONTENT_RIDGE, ENV_RIDGE = 0.1, 1.0  # as shares of the mean variance
@@ -115,11 +116,11 @@ class _Effects:
         """Centred effects (levels, cells, channels) of the classes and of the environments, and the groups' sizes."""
         y, env = map(torch.cat, zip(*self.labels, strict=True))
         if env.min() < 0 or env.max() > MOST_ENVS:
-            raise InputError(
+            raise Unsuitable(
                 f"contrast takes environments numbered 0 to {MOST_ENVS - 1}. Merge some, or use contrast@envs=false."
             )
         if y.min() == y.max():
-            raise InputError("contrast compares classes, and the training set has only one. Use mahalanobis++.")
+            raise Unsuitable("contrast compares classes, and the training set has only one. Use mahalanobis++.")
         counts = (y * (MOST_ENVS + 1) + env).bincount(minlength=self.classes * (MOST_ENVS + 1)).view(self.classes, -1)
         normal = torch.block_diag(counts.sum(1).diag(), counts.sum(0).diag()).double()
         normal[: self.classes, self.classes :], normal[self.classes :, : self.classes] = counts, counts.T

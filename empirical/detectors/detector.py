@@ -11,9 +11,12 @@ from torch import Tensor
 
 from empirical.detectors.state import pack, unpack
 from empirical.detectors.subject import NO_HEAD, Outputs, Subject, joined
+from empirical.models.randomness import RandomStream
 from empirical.names import DETECTORS
 from empirical.specs import Spec
 from theory.support.errors import InputError
+
+SEEDS = {"build": 1, "fit": 2, "score": 3, "batches": 4}  # of whatever random numbers are drawn in each
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,8 @@ def build(spec: str) -> Detector:
     frozen = flag("frozen", parsed.options.get("frozen", False))
     if "frozen" in parsed.options and not cls.freezable:
         raise InputError(f"{parsed.name} depends on the classifier's own head, so it cannot be used with @frozen.")
-    detector: Detector = parsed.construct(cls, read_elsewhere=["frozen"] if cls.freezable else [])
+    with RandomStream(SEEDS["build"]).drawing():
+        detector: Detector = parsed.construct(cls, read_elsewhere=["frozen"] if cls.freezable else [])
     if frozen:
         detector.frozen = True
     return detector

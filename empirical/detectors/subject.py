@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -14,15 +14,20 @@ from torch import Tensor, nn
 from empirical.models import resnets
 from empirical.models.classifier import Classifier
 from empirical.models.inference import FastCopies
-from empirical.models.taps import INPUT, as_maps, described, pooled, recording, widened
+from empirical.models.modes import in_mode, repeatable_attention, repeatable_convolutions, temporarily, uncompiled
+from empirical.models.probing import probe
+from empirical.models.randomness import RandomStream
+from empirical.models.readout import Readout
+from empirical.models.taps import INPUT, Unsuitable, pooled, recording
 from theory.support.errors import InputError
 
 NO_HEAD = "it reads the penultimate feature, and the model's last layer is not known: name it as `head`"
+NO_GRADIENT = "No gradient reaches the images, as when a backbone runs under no_grad, so they cannot be perturbed."
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Every tensor has one row per image and lies on the model's device. Detectors share them, so write to none."""
+    """Every tensor has one row per image and lies on the subject's device. Detectors share them, so write to none."""
 
     subject: "Subject"  # the network that gave `features` and `taps`
     x: Tensor  # the normalised images
@@ -37,18 +42,20 @@ class Outputs:
     def features(self) -> Tensor:
         """The head's input, (n, dim)."""
         if self.subject.head is None:
-            raise InputError(f"A detector cannot run: {NO_HEAD}.")
+            raise Unsuitable(f"A detector cannot run: {NO_HEAD}.")
         return self.penultimate
 
     def ascend(self, objective: Callable[["Outputs"], Tensor], step: float) -> Tensor:
         """Move each pixel by `step`, in units before normalisation, the way that raises the image's `objective`."""
         if self.attached is None:
-            raise InputError("A detector that perturbs images must list 'gradient' in its `needs`.")
+            raise Unsuitable("A detector that perturbs images must list 'gradient' in its `needs`.")
         with torch.enable_grad():
             total = objective(self.attached).sum()
-        if not total.requires_grad:
-            raise InputError("No gradient reaches the model's input. Leave out odin and mahalanobis, which need one.")
-        (gradient,) = torch.autograd.grad(total, self.attached.x, retain_graph=True)
+        gradient = None
+        if total.requires_grad:
+            (gradient,) = torch.autograd.grad(total, self.attached.x, retain_graph=True, allow_unused=True)
+        if gradient is None:
+            raise Unsuitable(NO_GRADIENT)
         return torch.addcdiv(self.x, gradient.sign(), self.subject.channel_std(self.x), value=step)
 
     def summary(self) -> "Outputs":
@@ -64,7 +71,7 @@ def joined(summaries: Sequence[Outputs]) -> Outputs:
 
 
 class Subject:
-    """Any module from normalised images to logits.
+    """Any module from normalised images to logits. The first images that it gets show how it is to be read.
 
     `std` is what each channel was divided by, so that a perturbation has its size in pixel units. `taps` names the
     layers that feature detectors read, and `head` the layer whose input is the penultimate feature; both are built
@@ -92,6 +99,8 @@ class Subject:
         self._frozen, self._settings = frozen, {"std": std, "taps": taps, "head": head, "fast": fast}
         self._fast = FastCopies(self.model) if fast and resnets.is_stock(self.model) else None
         self._stds: dict[object, Tensor] = {}
+        self._n_classes = classifier.n_classes
+        self._readouts: dict[torch.Size, Readout] = {}
         self._running = False
 
     @cached_property
@@ -99,29 +108,45 @@ class Subject:
         """The pretrained backbone, read at the same layers. Its logits mean nothing."""
         assert self._frozen is not None
         settings: dict[str, Any] = self._settings
-        return Subject(self._frozen().to(self.device), **settings)
+        with RandomStream(0).drawing():
+            return Subject(self._frozen().to(self._weight().device), **settings)
 
     @property
     def device(self) -> torch.device:
-        return self._weight().device
+        """Where detectors work: beside the model, unless that device lacks float64."""
+        device = self._weight().device
+        return torch.device("cpu") if device.type == "mps" else device
 
     def forward(self, x: Tensor, taps: Iterable[str] = (), gradient: bool = False) -> Outputs:
         """Run a batch in evaluation mode and keep the output of each tap."""
         with self.running():
             x, taps = self._prepared(x), list(dict.fromkeys(taps))
-            head = [self.head + INPUT] if self.head else []
-            network = self._fast.get(x, taps + head) if self._fast else self.model
-            with torch.set_grad_enabled(gradient), recording(network, taps + head) as recorded:
-                tracked = x.detach().requires_grad_(gradient)
-                # A model may write to its input, as `x -= mean` does.
-                logits = _checked_logits(network(tracked if self._fast else tracked.clone()), len(x))
-                maps = {tap: as_maps(tap, calls, x) for tap, calls in recorded.items()}
-                features = pooled(maps[head[0]]) if head else logits[:, :0]
-        out = Outputs(self, tracked, logits, features, {tap: maps[tap] for tap in taps})
-        if not gradient:
-            return out
-        detached = {tap: maps[tap].detach() for tap in taps}
-        return Outputs(self, x, logits.detach(), features.detach(), detached, attached=out)
+            if not gradient:
+                return self._run(x, taps)
+            try:
+                with torch.enable_grad(), repeatable_attention(self.device):
+                    out = self._run(x.detach().requires_grad_(), taps)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError:  # it may run only without gradients, and then `ascend` says that there is none
+                out = self._run(x, taps)
+        detached = {tap: maps.detach() for tap, maps in out.taps.items()}
+        return Outputs(self, x, out.logits.detach(), out.penultimate.detach(), detached, attached=out)
+
+    def _run(self, x: Tensor, taps: list[str]) -> Outputs:
+        weight, size = self._weight(), x.shape[1:]
+        shown = x.to(weight.device) if weight.is_floating_point() else x
+        if size not in self._readouts:
+            self._readouts[size] = probe(self.model, shown, head=self.head, n_classes=self._n_classes)
+        readout, head = self._readouts[size], [self.head + INPUT] if self.head else []
+        read = taps + head + readout.taps
+        network = self._fast.get(shown, read) if self._fast else self.model
+        with recording(network, read) as recorded, nullcontext() if self._fast else uncompiled():
+            output = network(shown if self._fast else shown.clone())  # a model may write to it, as `x -= mean` does
+        logits = readout.logits(output, recorded, len(x)).to(x.device)
+        maps = {tap: readout.maps(tap, recorded, len(x)).to(x.device) for tap in taps + head}
+        features = pooled(maps[head[0]]) if head else logits[:, :0]
+        return Outputs(self, x, logits, features, {tap: maps[tap] for tap in taps})
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -132,18 +157,14 @@ class Subject:
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
-            stack.enter_context(torch.autocast(self.device.type, enabled=False))
-            changes: list[tuple[Any, str, Any]] = [(self, "_running", True)]
+            stack.enter_context(torch.autocast(self._weight().device.type, enabled=False))
+            stack.enter_context(temporarily(self, _running=True))
+            stack.enter_context(in_mode(self.model, training=False))
             if self.device.type == "cuda":  # TF32 keeps three digits, and which three depends on the batch's size
+                stack.enter_context(repeatable_convolutions())
                 cudnn: Any = torch.backends.cudnn
-                changes += [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
-                changes += [(owner, "fp32_precision", "ieee") for owner in (cudnn.conv, torch.backends.cuda.matmul)]
-            for owner, name, value in changes:
-                stack.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
-            for module in self.model.modules():
-                stack.callback(setattr, module, "training", module.training)
-            self.model.eval()
+                for owner in cudnn.conv, torch.backends.cuda.matmul:
+                    stack.enter_context(temporarily(owner, fp32_precision="ieee"))
             if self._fast:
                 self._fast.refresh()
             yield
@@ -168,15 +189,6 @@ class Subject:
         if self._fast and x.ndim != 4:
             raise InputError(f"A batch must have the shape (images, channels, height, width), not {tuple(x.shape)}.")
         if (weight := self._weight()).is_floating_point():
-            x = x.to(weight)
+            x = x.to(self.device, weight.dtype)
         x = x.clone() if x.is_inference() else x.detach()
         return x.contiguous(memory_format=torch.channels_last if self._fast else torch.contiguous_format)
-
-
-def _checked_logits(logits: Any, n: int) -> Tensor:
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != n or logits.shape[1] < 2:
-        raise InputError(
-            f"For {n} images the model returns {described(logits)}, not logits of shape ({n}, classes). "
-            "Wrap it so that it does; one binary logit z becomes the pair (-z/2, z/2)."
-        )
-    return widened(logits)

@@ -1,7 +1,7 @@
 """A network, with what is known about its layers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -12,6 +12,8 @@ from empirical.models import resnets
 from empirical.models.taps import INPUT
 from theory.support.errors import InputError, listing
 
+WRAPPED = re.compile(r"^((module|_orig_mod)\.)+")  # before the layers' names, under DataParallel and torch.compile
+
 
 class Prediction(NamedTuple):
     logits: Tensor
@@ -21,13 +23,17 @@ class Prediction(NamedTuple):
 class Network(nn.Module):
     """A classifier cut before its last layer. Whatever the body computes in, objectives see float32."""
 
-    def __init__(self, body: nn.Module, head: nn.Module) -> None:
+    def __init__(self, body: nn.Module, head: nn.Module, channels_last: bool = True) -> None:
         super().__init__()
-        self.body, self.head = body, head
+        self.body, self.head, self.channels_last = body, head, channels_last
 
     def forward(self, x: Tensor) -> Prediction:
-        features = self.body(x).float()
+        features = self.body(self.laid_out(x)).float()
         return Prediction(self.head(features), features)
+
+    def laid_out(self, x: Tensor) -> Tensor:
+        """Batches come channels-last, which is faster, but not every network takes that."""
+        return x if self.channels_last else x.contiguous()
 
 
 class StandardisedHead(nn.Linear):
@@ -40,38 +46,50 @@ class StandardisedHead(nn.Linear):
 
 @dataclass(frozen=True)
 class Classifier:
-    model: nn.Module  # from normalised images to logits
+    model: nn.Module  # from normalised images to logits, or to something that holds them
     head: str | None = None  # the layer whose input is the penultimate feature
     taps: tuple[str, ...] = ()  # the layers that feature detectors read
     gram_taps: tuple[str, ...] = ()  # those that `gram` reads
+    n_classes: int | None = None  # that it should tell apart, if that is known
 
     @classmethod
-    def of(cls, model: nn.Module) -> Self:
+    def of(cls, model: nn.Module, n_classes: int | None = None) -> Self:
         """The layers are built in for ResNets, and never guessed for anything else."""
         if not isinstance(model, nn.Module):
             raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+        model = _unwrapped(model)
         if resnets.is_resnet(model):
-            return cls(model, resnets.HEAD, resnets.TAPS, resnets.gram_taps(model))
-        return cls(model)
+            return cls(model, resnets.HEAD, resnets.TAPS, resnets.gram_taps(model), n_classes)
+        return cls(model, n_classes=n_classes)
 
     def with_layers(self, taps: Sequence[str] | None, head: str | None) -> Self:
         """The layers that a user names replace those that are known."""
-        taps = (taps,) if isinstance(taps, str) else tuple(taps or ())
         layers = [name for name, _ in self.model.named_modules(remove_duplicate=False) if name]
-        for name in [tap.removesuffix(INPUT) for tap in taps] + ([head] if head else []):
-            if name not in layers:
-                shown = listing(sorted(layers, key=lambda layer: layer.count(".")), most=200)
-                raise InputError(f"The model has no layer {name!r}. Its layers are: {shown}.")
-        return replace(self, head=head or self.head, taps=taps or self.taps, gram_taps=taps or self.gram_taps)
+
+        def found(tap: str) -> str:
+            for each in tap, WRAPPED.sub("", tap):
+                if each.removesuffix(INPUT) in layers:
+                    return each
+            shown = listing(sorted(layers, key=lambda layer: layer.count(".")), most=200)
+            raise InputError(f"The model has no layer {tap.removesuffix(INPUT)!r}. Its layers are: {shown}.")
+
+        taps = tuple(map(found, [taps] if isinstance(taps, str) else taps or ()))
+        head = found(head) if head else self.head
+        return replace(self, head=head, taps=taps or self.taps, gram_taps=taps or self.gram_taps)
 
     @property
     def last_linear(self) -> str:
-        """The layer that training treats as the head."""
-        linear = [name for name, module in self.model.named_modules() if isinstance(module, nn.Linear)]
+        """The layer that training treats as the head: the last that has an output for each class, and is no extra."""
+        linear = {name: layer for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear)}
         if not linear:
             keys = listing(self.model.state_dict())
-            raise InputError(f"To be trained, a network must end in a linear layer. It has: {keys}.")
-        return linear[-1]
+            raise InputError(f"To be trained, a network must have a linear layer as its head. It has: {keys}.")
+
+        def likelihood(name: str) -> tuple[bool, bool, bool]:
+            width = linear[name].out_features
+            return max(width, 2) == self.n_classes, "aux" not in name.lower(), width > 1
+
+        return max(reversed(linear), key=likelihood)
 
     @property
     def last_weight(self) -> Tensor:
@@ -82,16 +100,10 @@ class Classifier:
         classes, features = self.last_weight.shape
         self.model.set_submodule(self.last_linear, StandardisedHead(features, classes, device=self.last_weight.device))
 
-    @contextmanager
-    def cut(self, example: Tensor) -> Iterator[Network]:
-        """Lend the model out as a body and a head."""
-        model, name, width = self.model, self.last_linear, self.last_weight.shape[1:]
-        head = model.get_submodule(name)
-        with torch.no_grad():
-            logits = model.eval()(example)
-            model.set_submodule(name, nn.Identity())
-            features = model(example)
-            if features.shape[1:] != width or not head(features).allclose(logits):
-                raise InputError(f"To be trained, a network must return the output of its last linear layer, {name}.")
-        yield Network(model, head)
-        model.set_submodule(name, head)
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Without DataParallel and torch.compile, which change no output but keep the layers from being read."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    compiled = dict(model.named_children()).get("_orig_mod")
+    return model if compiled is None else _unwrapped(compiled)

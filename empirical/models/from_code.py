@@ -5,27 +5,27 @@ from typing import Any
 
 from empirical.importing import load
 from empirical.models.loader import Loader
-from empirical.specs import Spec
 from theory.support.errors import InputError
 
 
 class FromCode(Loader):
     def claims(self) -> bool:
-        return ":" in self.arch
+        return not self.spec.built_in
 
     def network(self, n_classes: int, device: Any) -> Any:
         """The function is given `num_classes` if it has such a parameter."""
         import torch
 
-        function = load(self.arch)
-        takes_classes = "num_classes" in inspect.signature(function).parameters
-        model = function(num_classes=n_classes) if takes_classes else function()
+        function = load(self.spec.name)
+        with self.building():
+            classes = {"num_classes": n_classes} if "num_classes" in inspect.signature(function).parameters else {}
+            model = function(**classes | self.spec.options)
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"{self.arch} must return a torch.nn.Module, not {type(model).__name__}.")
         return model.to(device)
 
     def absolute(self) -> str:
-        return Spec.parse(self.arch).absolute()
+        return self.spec.absolute()
 
     def code(self) -> str:
         return self.arch

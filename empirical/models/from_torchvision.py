@@ -10,6 +10,8 @@ ON_THE_HUB = (
     *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
     *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2", "densenet121"),
 )
+# These have auxiliary heads, and normalise their input again if they were built with their ImageNet weights.
+INCEPTIONS = ("googlenet", "inception_v3")
 
 
 class FromTorchvision(Loader):
@@ -19,13 +21,26 @@ class FromTorchvision(Loader):
     def network(self, n_classes: int, device: Any) -> Any:
         import torchvision
 
-        if self.arch not in torchvision.models.list_models(torchvision.models):
+        name, options = self.spec.name, {"num_classes": n_classes}
+        if name not in torchvision.models.list_models(torchvision.models):
             raise InputError(
-                f"Unknown architecture {self.arch!r}. Give a torchvision classifier (resnet18, resnet50, densenet121, "
+                f"Unknown architecture {name!r}. Give a torchvision classifier (resnet18, resnet50, densenet121, "
                 "vit_b_16, ...), timm:NAME or module:function."
             )
-        with device:
-            return torchvision.models.get_model(self.arch, num_classes=n_classes)
+        if name in INCEPTIONS:
+            options |= {"aux_logits": False, "init_weights": True}
+        with device, self.building():
+            return torchvision.models.get_model(name, **options | self.spec.options)
 
     def pretrained_weights(self) -> str | None:
-        return f"hf:timm/{self.arch}.tv_in1k" if self.arch in ON_THE_HUB else None
+        return f"hf:timm/{self.spec.name}.tv_in1k" if self.spec.name in ON_THE_HUB else None
+
+    def check_told(self) -> None:
+        if self.spec.name in INCEPTIONS and "transform_input" not in self.spec.options:
+            raise InputError(
+                f"Weights do not record how {self.spec.name} was built. Give --arch {self.arch}@transform_input=true "
+                f"if they began as torchvision's ImageNet weights, and {self.arch}@transform_input=false otherwise."
+            )
+
+    def training_only_layers(self) -> tuple[str, ...]:
+        return ("aux1", "aux2", "AuxLogits") if self.spec.name in INCEPTIONS else ()

@@ -1,12 +1,16 @@
 """Where a network comes from. Each source of networks has one loader, and nothing else asks which it was."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from empirical.importing import load
 from empirical.names import LOADERS
 from empirical.specs import Spec
+from theory.support.errors import InputError
 
 if TYPE_CHECKING:
     import torch
@@ -14,11 +18,27 @@ if TYPE_CHECKING:
     from empirical.models.classifier import Classifier
 
 
+@dataclass(frozen=True, kw_only=True)
+class OwnInput:
+    """How a network's images are to be prepared, as far as it says so itself. The names are those of `Settings`."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    input_size: int | None = None
+    resize: int | None = None
+    only_that_size: bool = False  # it cannot take another
+
+
 @dataclass(frozen=True)
 class Loader(ABC):
-    """A run is planned without torch, so a loader's file imports it only inside `network`."""
+    """A run is planned without torch, so a loader's file imports it only inside the methods that need it."""
 
     arch: str
+
+    @property
+    def spec(self) -> Spec:
+        """Its name, and the options that go to its constructor."""
+        return Spec.parse(self.arch)
 
     @abstractmethod
     def claims(self) -> bool:
@@ -38,18 +58,53 @@ class Loader(ABC):
 
     def identity(self) -> Any:
         """A JSON value that changes whenever the network would."""
-        return Spec.parse(self.arch).identity()
+        return self.spec.identity()
 
     def pretrained_weights(self) -> str | None:
         """Where its ImageNet weights are, if that is known."""
         return None
 
+    def own_input(self) -> OwnInput:
+        return OwnInput()
+
+    def check_told(self) -> None:
+        """Refuse to take weights from elsewhere while an option is unknown that no state dict records."""
+        return
+
+    def training_only_layers(self) -> tuple[str, ...]:
+        """Those that a file of weights may hold or lack, since they play no part in the logits."""
+        return ()
+
+    def converted_weights(self, source: str, n_classes: int) -> Any:
+        """The state dict in `source`, if it takes the network's own library to read it."""
+        return None
+
     def load(self, n_classes: int, device: "torch.device") -> "Classifier":
         from empirical.models.classifier import Classifier
 
-        return Classifier.of(self.network(n_classes, device))
+        return Classifier.of(self.network(n_classes, device), n_classes)
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Turns a constructor's failure into a message."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            reason = str(error).partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"Cannot make {self.arch}: {type(error).__name__}: {reason}. Its arguments are given after its name, "
+                "as @option=value."
+            ) from error
 
 
 def loader_for(arch: str) -> Loader:
     loaders: list[Loader] = [load(entry)(arch) for entry in LOADERS.values()]
     return next(loader for loader in loaders if loader.claims())
+
+
+def split_weights(weights: str) -> tuple[str, str | None]:
+    """`FILE@PART` as the file, and which of the networks in it is meant. A file's own name may hold an @ too."""
+    file, _, part = weights.rpartition("@")
+    return (file, part) if part and Path(file).is_file() and not Path(weights).is_file() else (weights, None)

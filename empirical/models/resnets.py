@@ -26,6 +26,17 @@ def is_stock(model: nn.Module) -> bool:
     )
 
 
+def is_plain(model: nn.Module) -> bool:
+    """Whether it is known, without a trial, to give logits that depend on the one image alone."""
+    layers = list(model.modules())
+    return (
+        is_stock(model)
+        and type(model.fc) is nn.Linear
+        and all(type(layer).__module__.startswith(("torch.nn.", "torchvision.", "timm.")) for layer in layers)
+        and all(layer.running_var is not None for layer in layers if isinstance(layer, nn.BatchNorm2d))
+    )
+
+
 def gram_taps(model: nn.Module) -> tuple[str, ...]:
     """For each block: every convolution before and after its normalisation, the shortcut and the output.
 

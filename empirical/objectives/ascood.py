@@ -8,6 +8,7 @@ from torch import Tensor
 
 from empirical.models.classifier import Network
 from empirical.objectives.base import Batch, Objective, members
+from theory.support.errors import InputError
 
 
 class ASCOOD(Objective):
@@ -38,8 +39,11 @@ class ASCOOD(Objective):
     def salient_gradient(self, model: Network, batch: Batch) -> Tensor:
         """The true class's logit differentiated by the image, zero outside each image's largest entries."""
         x = batch.x.detach().requires_grad_()
-        (gradient,) = torch.autograd.grad((model.eval()(x).logits * members(batch.y, self.n_classes)).sum(), x)
+        right = (model.eval()(x).logits * members(batch.y, self.n_classes)).sum()
+        (gradient,) = torch.autograd.grad(right, x, allow_unused=True)
         model.train()
+        if gradient is None:
+            raise InputError("'ascood' follows the images' gradient, and the network passes none. Remove its no_grad.")
         size = gradient.abs()
         largest = size.flatten(1).topk(math.ceil(self.share * size[0].numel()), sorted=False).values
         return gradient * (size >= largest.amin(dim=1).view(-1, 1, 1, 1))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from empirical.models.classifier import Network
 from empirical.objectives.base import Batch, Objective, losses, members
+from theory.support.errors import InputError
 
 WIDTH = 256
 
@@ -28,6 +29,8 @@ class DANN(Objective):
 
     def loss(self, model: Network, batch: Batch, progress: Tensor) -> Tensor:
         logits, features = model(batch.x)
+        if torch.is_grad_enabled() and not features.requires_grad:
+            raise InputError(f"{type(self).__name__} trains the features, but this network's are frozen. Use 'erm'.")
         reversed_ = torch.lerp(features.detach(), features, -self.weight * torch.tanh(5 * progress))
         per_image = losses(self.adversary(self.show(reversed_, batch)), batch.env)
         shown = self.show(features, batch).detach().requires_grad_()

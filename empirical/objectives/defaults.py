@@ -18,3 +18,8 @@ def _ascood(usual: Settings) -> dict[str, Any]:
 
 # From the settings that any other objective would get, to the defaults that this one has in their place.
 OWN_DEFAULTS: dict[str, Callable[[Settings], dict[str, Any]]] = {"irm": _irm, "ascood": _ascood}
+
+# By objective and task: the options that its author chose there, where they are not the constructor's defaults.
+OPTIONS_BY_TASK: dict[tuple[str, str], dict[str, float]] = {
+    ("ascood", "celeba"): {"weight": 1, "share": 0.05, "first_alpha": 50, "last_alpha": 30},
+}

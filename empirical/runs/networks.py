@@ -3,13 +3,13 @@
 from functools import partial
 
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from empirical.data.preprocessing import Preprocessing
 from empirical.detectors import Subject
 from empirical.models.classifier import Classifier
-from empirical.models.loader import loader_for
-from empirical.models.weights import load_weights
+from empirical.models.filling import to_train, trained
 from empirical.runs.recipe import weights_identity
 from empirical.settings import Settings
 from empirical.store.folder import Folder
@@ -24,11 +24,14 @@ def stored_classifier(folder: Folder, settings: Settings, device: torch.device) 
     then depend on whether its network had just been trained or had been loaded.
     """
     network, n_classes = _facts(folder)
-    classifier = loader_for(settings.arch).load(n_classes, device)
-    if network.head == "standardised":
-        classifier.standardise_head()
-    load_weights(classifier.model, folder.weights_file)
-    return classifier
+    try:
+        safe_open(folder.weights_file, "pt")
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{folder.weights_file} is missing or damaged. Restore it from a copy, or delete {folder.record_file} and "
+            "repeat the command that made the run."
+        ) from error
+    return trained(settings.arch, str(folder.weights_file), n_classes, device, network.head == "standardised")
 
 
 def make_subject(
@@ -51,9 +54,7 @@ def _initial_network(folder: Folder, settings: Settings) -> nn.Module:
     network, n_classes = _facts(folder)
     if weights_identity(settings) != network.initial_weights:
         raise InputError(f"{settings.weights} is no longer the file that {folder.path} was trained from. Restore it.")
-    classifier = loader_for(settings.arch).load(n_classes, torch.device("cpu"))
-    load_weights(classifier.model, settings.weights, except_layer=classifier.last_linear)
-    return classifier.model
+    return to_train(settings.arch, settings.weights, n_classes, torch.device("cpu")).model
 
 
 def _facts(folder: Folder) -> tuple[NetworkFacts, int]:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from empirical.models.loader import loader_for
-from empirical.objectives.defaults import OWN_DEFAULTS
+from empirical.data.preprocessing import input_side
+from empirical.models.loader import OwnInput, loader_for, split_weights
+from empirical.objectives.defaults import OPTIONS_BY_TASK, OWN_DEFAULTS
 from empirical.settings import WEIGHTS, Settings, affecting
 from empirical.specs import Spec
+from empirical.tasks.loading import find_task
 from empirical.tasks.task import TaskData
 from theory.support.errors import InputError
 
@@ -20,6 +22,23 @@ RELEASED = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 5e-3, "batch_size":
 IN_EVERY_RECIPE = ("protocol", "epochs", "fast", "compile")
 
 
+def with_network_defaults(asked: Settings, audit: bool) -> Settings:
+    """Fill in what the network says of its own input. One that is trained from scratch has no habits yet."""
+    loader = loader_for(asked.arch)
+    if asked.weights == "none" or not (asked.weights or find_task(asked).pretrained):
+        return asked
+    loader.check_told()
+    if asked.transform is not None or (own := loader.own_input()) == OwnInput():
+        return asked
+    filled = _where_unset(asked, {"mean": own.mean, "std": own.std})
+    if asked.input_size is None and own.input_size:
+        task = find_task(asked)
+        differs_from_task = own.input_size != input_side(task.preprocessing) and (task.pretrained or own.only_that_size)
+        if audit or differs_from_task:
+            filled |= _where_unset(asked, {"input_size": own.input_size, "resize": own.resize})
+    return replace(asked, **filled)
+
+
 def with_protocol_defaults(asked: Settings, task: TaskData) -> Settings:
     """Fill in the defaults that all objectives share, and make every path absolute."""
     weights = asked.weights or (_imagenet_weights(asked.arch) if task.pretrained else "none")
@@ -28,7 +47,7 @@ def with_protocol_defaults(asked: Settings, task: TaskData) -> Settings:
         asked,
         **_where_unset(asked, RELEASED if asked.protocol == "released" else defaults),
         r=task.r,
-        weights=str(Path(weights).resolve()) if _is_file(weights) else weights,
+        weights=_absolute(weights) if _is_file(weights) else weights,
         dataset=task.dataset,
         data_dir=str(Path(asked.data_dir).expanduser().absolute()),
         arch=loader_for(asked.arch).absolute(),
@@ -38,8 +57,11 @@ def with_protocol_defaults(asked: Settings, task: TaskData) -> Settings:
 
 
 def with_objective_defaults(asked: Settings, usual: Settings) -> Settings:
-    own_defaults = OWN_DEFAULTS.get(Spec.parse(asked.objective).name)
-    return replace(usual, **_where_unset(asked, own_defaults(usual))) if own_defaults else usual
+    objective = Spec.parse(usual.objective)
+    options = OPTIONS_BY_TASK.get((objective.name, usual.dataset), {})
+    unset = "".join(f"@{name}={value}" for name, value in options.items() if name not in objective.options)
+    own_defaults = OWN_DEFAULTS[objective.name](usual) if objective.name in OWN_DEFAULTS else {}
+    return replace(usual, objective=usual.objective + unset, **_where_unset(asked, own_defaults))
 
 
 def recipe(settings: Settings, initial_weights: str) -> dict[str, Any]:
@@ -53,10 +75,20 @@ def weights_identity(settings: Settings) -> str:
     assert settings.weights
     if not _is_file(settings.weights):
         return settings.weights
-    if not Path(settings.weights).is_file():
-        raise InputError(f"There is no weights file {settings.weights}. Give a file, hf:REPO, or none.")
-    with Path(settings.weights).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    file, part = split_weights(settings.weights)
+    if not Path(file).is_file():
+        raise InputError(f"There is no weights file {file}. Give a file, hf:REPO, or none.")
+    with Path(file).open("rb") as opened:
+        return _with_part(hashlib.file_digest(opened, "sha256").hexdigest()[:16], part)
+
+
+def _absolute(weights: str) -> str:
+    file, part = split_weights(weights)
+    return _with_part(str(Path(file).resolve()), part)
+
+
+def _with_part(file: str, part: str | None) -> str:
+    return f"{file}@{part}" if part else file
 
 
 def _where_unset(asked: Settings, defaults: dict[str, Any]) -> dict[str, Any]:
@@ -72,5 +104,5 @@ def _imagenet_weights(arch: str) -> str:
         return weights
     raise InputError(
         f"No pretrained weights are known for {arch!r}. Choose one of torchvision's ResNets or densenet121, name a "
-        "timm model with its tag (timm:resnet18.a1_in1k), or give --weights FILE, hf:REPO or none."
+        "timm model with a tag that is on the hub (timm:resnet18.a1_in1k), or give --weights FILE, hf:REPO or none."
     )

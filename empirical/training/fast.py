@@ -18,9 +18,10 @@ from empirical.training.devices import Execution
 @contextmanager
 def fast_form(network: Network, example: Tensor, execution: Execution) -> Iterator[None]:
     """Channels-last, no products with padding, and where `execution` says so, bfloat16 and compiled."""
-    body = network.body.to(memory_format=torch.channels_last)
+    body = network.body.to(memory_format=torch.channels_last) if network.channels_last else network.body
     with pooling_first(body), _uncounted(body):
-        use_matrix_products(body, example)
+        if network.channels_last:  # which is also how the products lay out their results
+            use_matrix_products(body, example)
         network.body = Accelerated(body, execution)
         yield
         use_convolutions(body)
@@ -31,13 +32,21 @@ class Accelerated(nn.Module):
         super().__init__()
         self.body, self.bf16, self.run = body, execution.bf16, body.forward
         if execution.compiled:
-            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.folder() / "compiler"))
+            keep_compiled_code()
             # Kernels are chosen by rule, not by timing, so that a seed repeats.
             self.run = torch.compile(body.forward, dynamic=False, options={"deterministic": True})
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             return self.run(x)
+
+
+def keep_compiled_code() -> None:
+    """In spood's cache, unless the user chose a place. Importing torchvision sets the variable, to a temporary one."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    if os.environ.get("TORCHINDUCTOR_CACHE_DIR") in (None, default_cache_dir()):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.folder() / "compiler")
 
 
 @contextmanager

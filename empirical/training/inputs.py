@@ -106,3 +106,10 @@ class Batches:
         for start in range(0, len(self.y), self.size):
             rows = slice(start, start + self.size)
             yield Batch(self.prepare(self.feed[rows]), self.y[rows], self.env[rows])
+
+
+def batch_of(images: ImageSet, rows: np.ndarray, preprocessing: Preprocessing, device: torch.device) -> Batch:
+    """These rows of a set, without augmentation."""
+    pixels = Feed(images, device, resident=False)[torch.as_tensor(rows)]
+    y, env = (torch.tensor(labels[rows], device=device) for labels in (images.y, images.env))
+    return Batch(Prepare(preprocessing, device)(pixels), y, env)

@@ -4,18 +4,22 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import ImageSet
 from empirical.models.classifier import Network
-from empirical.models.loader import loader_for
-from empirical.models.weights import load_weights, read_weights, write_tensors
+from empirical.models.cutting import cut
+from empirical.models.filling import to_train
+from empirical.models.weights import write_tensors
 from empirical.objectives.base import Batch, Objective, build_objective
 from empirical.settings import Settings
 from empirical.specs import Spec
@@ -44,9 +48,7 @@ class Trainer:
         self.example = self.prepare(Feed(self.data, device, resident=False)[:2])
 
         torch.manual_seed(settings.seed)
-        self.classifier = loader_for(settings.arch).load(len(task.classes), device)
-        if settings.weights != "none":
-            load_weights(self.classifier.model, settings.weights, except_layer=self.classifier.last_linear)
+        self.classifier = to_train(settings.arch, settings.weights, len(task.classes), device)
         feature_dim = self.classifier.last_weight.shape[1]
         self.objective = build_objective(settings.objective, task.train_counts, feature_dim).to(device)
         if self.objective.standardised_head:
@@ -63,13 +65,14 @@ class Trainer:
         """Train, from the checkpoint if there is one. Yields once when set up, and then after every step."""
         torch.manual_seed(self.settings.seed)  # for dropout
         with ExitStack() as stack:
-            network = stack.enter_context(self.classifier.cut(self.example))
+            network = stack.enter_context(cut(self.classifier, self.example))
             if self.execution.fast:
                 stack.enter_context(fast_form(network, self.example, self.execution))
             step, state = self._build_step(network.train())
             feed = Feed(self.data, self.execution.device)
             if self.execution.captured:
-                step = capture(step, next(self._epoch(0, feed)), state.values())
+                replay = capture(step, next(self._epoch(0, feed)), state.values())
+                step, self.execution = replay or step, replace(self.execution, graphs=replay is not None)
             if checkpoint and checkpoint.exists():
                 self._resume(checkpoint, state)
             yield
@@ -151,7 +154,10 @@ class Trainer:
         return {"done": torch.tensor(self.done), f"random/{device.type}": random}
 
     def _resume(self, checkpoint: Path, state: dict[str, Tensor]) -> None:
-        saved, kind = read_weights(checkpoint), self.execution.device.type
+        try:
+            saved, kind = load_file(checkpoint), self.execution.device.type
+        except SafetensorError as error:
+            raise InputError(f"{checkpoint} is damaged. Delete it, and the run starts anew.") from error
         if f"random/{kind}" not in saved:
             raise InputError(f"{checkpoint} was not made on {kind}. Resume with the other --device, or delete it.")
         for name, tensor in state.items():

@@ -1,5 +1,6 @@
 """Sharing passes, building from names, and users' own detectors."""
 
+import random
 import subprocess
 import sys
 import weakref
@@ -13,6 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from empirical.detectors import Detector, Pass, Scorer, Subject, build, fit, score
+from empirical.models.randomness import drawn_so_far
 from empirical.names import DETECTORS, PAPER_DETECTORS
 from theory.support.errors import InputError
 
@@ -109,6 +111,46 @@ def test_a_users_file_is_built_fitted_and_saved(tmp_path):
     loaded = build(spec).load_state(detectors[spec].state())
     assert loaded.scale == detectors[spec].scale and loaded.scale[0].shape == ()
     assert np.array_equal(scores({spec: loaded}, subject, X), scores(detectors, subject, X))
+
+
+class Noisy(Detector):
+    """Draws from every global generator, at every stage."""
+
+    def __init__(self):
+        self.drawn = [self.noise()]
+
+    def noise(self):
+        return torch.rand(()).item() + np.random.rand() + random.random()  # noqa: NPY002
+
+    def passes(self, subject):
+        self.drawn += yield Pass("train", lambda out: self.noise() + float(out.logits[0, 0]))
+        self.drawn.append(self.noise())
+
+    def score(self, out):
+        return out.logits[:, 0] + sum(self.drawn) + self.noise()
+
+
+def test_random_numbers_depend_on_no_other_detector_and_leave_the_callers_alone():
+    subject, val, results = subject_of(trained()), batched(images(60, seed=1)), []
+    train = DataLoader(TensorDataset(*images(120, seed=0)), batch_size=32, shuffle=True)
+    for others in [], [f"{__file__}:Noisy", "contrast", "gram", "knn@frozen"]:
+        torch.rand(1), np.random.rand(), random.random()  # noqa: NPY002
+        before = drawn_so_far()
+        detectors = {spec: build(spec) for spec in others} | {"mine": build(f"{__file__}:Noisy")}
+        on_the_way = fit(detectors, subject, train, val)
+        results.append(score(detectors, subject, val).scores["mine"])
+        assert drawn_so_far() == before
+    assert np.array_equal(*results) and np.array_equal(on_the_way.scores["mine"], results[0])
+    assert len(set(detectors["mine"].drawn)) == 6
+
+
+def test_a_detector_that_fails_can_be_left_behind():
+    subject, failed = subject_of(trained()), {}
+    detectors = {"knn": build("knn@k=500"), "gram": build("gram"), "wide": returning(lambda out: out.logits)}
+    val = fit(detectors, subject, batched(images(120, seed=0)), batched(images(60, seed=1)), failed)
+    assert list(val.scores) == ["gram"] and list(failed) == ["knn", "wide"]
+    alone = scores(fitted("gram", subject), subject, X)
+    assert np.array_equal(score(detectors, subject, X, failed).scores["gram"], alone)
 
 
 def test_a_detector_that_cannot_be_saved_still_scores():

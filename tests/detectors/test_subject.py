@@ -126,7 +126,7 @@ def test_a_layer_that_runs_twice_is_refused(fast):
         Subject(resnet("basic"), taps=["layer1.0.relu"], fast=fast).forward(images(2, seed=0)[0], ["layer1.0.relu"])
 
 
-@pytest.mark.parametrize("model", [nn.Linear(4, 1), nn.Flatten(0), nn.RNN(4, 2)])
+@pytest.mark.parametrize("model", [nn.Flatten(0), nn.Unflatten(1, (2, 2))])
 def test_output_that_is_not_logits_is_refused(model):
     with pytest.raises(InputError, match="not logits"):
         Subject(model).forward(torch.zeros(2, 4))

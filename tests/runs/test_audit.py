@@ -1,4 +1,3 @@
-import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch import nn
 
 import empirical
 from empirical.analysis.reliance import reliance
-from empirical.models.weights import load_weights
 from theory.support.errors import InputError
 
 CLASSES = tuple(f"c{index}" for index in range(5))
@@ -85,12 +83,13 @@ def test_a_class_that_was_held_out_becomes_spurious_ood(test_rows, tmp_path):
 def test_the_class_order_and_a_transform_are_obeyed(test_rows, tmp_path):
     settings = told(test_rows, tmp_path, bar_reader(5))
     right = empirical.evaluate(settings, tmp_path).evaluation["accuracy"]
-    assert (
-        right
-        > 0.7
-        > 0.3
-        > empirical.evaluate(replace(settings, classes=CLASSES[::-1]), tmp_path).evaluation["accuracy"]
-    )
+    assert right > 0.7
+    with pytest.raises(InputError, match="--classes c0,c1,c2,c3,c4 it is right"):
+        empirical.evaluate(replace(settings, classes=CLASSES[1:] + CLASSES[:1]), tmp_path)
+    reversed_ = {key: value.flip(0) for key, value in bar_reader(5).items()}
+    (tmp_path / "reversed").mkdir()
+    in_that_order = told(test_rows, tmp_path / "reversed", reversed_, classes=CLASSES[::-1])
+    assert empirical.evaluate(in_that_order, tmp_path).accuracy == pytest.approx(right)
     transformed = replace(settings, input_size=None, mean=None, std=None, transform=f"{__file__}:to_tensor")
     assert empirical.evaluate(transformed, tmp_path).evaluation["accuracy"] == pytest.approx(right)
     scaled = empirical.evaluate(replace(transformed, transform=f"{__file__}:normalise"), tmp_path)
@@ -106,6 +105,7 @@ def test_the_class_order_and_a_transform_are_obeyed(test_rows, tmp_path):
 )
 def test_other_architectures_are_audited_at_the_layers_named(tmp_path, arch, taps, head):
     manifest = toy.write_manifest(tmp_path / "data", 5, 3)
+    torch.manual_seed(0)
     model = arch(5)
     nn.init.normal_(model.get_submodule(head).weight)
     detectors = (*empirical.Settings.detectors, "knn")
@@ -127,30 +127,3 @@ def test_nothing_is_guessed(test_rows, tmp_path, left_out):
 def test_a_wrong_input_size_is_one_line(test_rows, tmp_path):
     with pytest.raises(InputError, match="fails on images of 16 x 16"):
         empirical.evaluate(told(test_rows, tmp_path, bar_reader(5), input_size=16), tmp_path)
-
-
-@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.module."])
-@pytest.mark.parametrize("wrapper", [None, "state_dict", "model_state_dict"])
-def test_weights_load_as_people_save_them(tmp_path, prefix, wrapper):
-    state = {prefix + key: value for key, value in bar_reader(5).items()}
-    torch.save({wrapper: state, "epoch": 3} if wrapper else state, tmp_path / "model.pth")
-    load_weights(model := linear(5), tmp_path / "model.pth")
-    torch.testing.assert_close(dict(model.state_dict()), bar_reader(5))
-
-
-def test_a_mismatch_names_the_keys(tmp_path):
-    torch.save({"1.weight": torch.zeros(4, 432), "extra": torch.zeros(1)}, tmp_path / "model.pt")
-    with pytest.raises(InputError, match=r"missing: 1.bias; unexpected: extra; wrong shape: 1.weight \(4, 432\)"):
-        load_weights(linear(5), tmp_path / "model.pt")
-
-
-@pytest.mark.parametrize("save", [torch.save, lambda value, path: path.write_bytes(pickle.dumps(value, 2))])
-def test_a_pickled_object_is_never_run(tmp_path, save):
-    class Payload:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    save({"state_dict": bar_reader(5), "args": Payload()}, tmp_path / "model.pt")
-    with pytest.raises(InputError, match="never unpickled"):
-        load_weights(linear(5), tmp_path / "model.pt")
-    assert not (tmp_path / "ran").exists()

@@ -9,7 +9,9 @@ from torch import nn
 from empirical import names
 from empirical.importing import load
 from empirical.models.classifier import Network, StandardisedHead
-from empirical.objectives.base import Batch
+from empirical.objectives.base import Batch, build_objective
+from empirical.runs.recipe import with_objective_defaults
+from empirical.settings import Settings
 from empirical.training.sampling import draw_batches
 from theory.support.errors import InputError
 
@@ -98,7 +100,8 @@ def test_the_adversary_pays_for_its_slope():
     dann.adversary = nn.Identity()  # so it gives the right environments 1/2, 3/4, 7/8 and 1/2
     right = np.array([1 / 2, 3 / 4, 7 / 8, 1 / 2])
     slopes = 2 * (right * (1 - right)) ** 2
-    assert loss(dann).item() == pytest.approx((LOSSES - np.log(right) + 3 * slopes).mean())
+    total = loss(dann, logits=LOGITS.clone().requires_grad_())
+    assert total.item() == pytest.approx((LOSSES - np.log(right) + 3 * slopes).mean())
 
 
 def test_ascood():
@@ -111,6 +114,20 @@ def test_ascood():
     total = make("ascood").loss(model, Batch(x, torch.tensor([1]), ENV[:1]), torch.tensor(0.5))
     assert total.item() == pytest.approx(math.log(2) + 0.1 * divergence, abs=1e-7)
     assert model.training
+
+
+@pytest.mark.parametrize(
+    ("dataset", "objective", "expected"),
+    [
+        ("waterbirds", "ascood", (0.1, 0.1, 300, 30)),
+        ("celeba", "ascood", (1, 0.05, 50, 30)),
+        ("celeba", "ascood@share=0.2", (1, 0.2, 50, 30)),
+    ],
+)
+def test_ascood_has_its_authors_values_for_each_task(dataset, objective, expected):
+    asked = Settings(dataset=dataset, objective=objective)
+    built = build_objective(with_objective_defaults(asked, asked).objective, np.ones((2, 2)), 2)
+    assert (built.weight, built.share, built.first_alpha, built.last_alpha) == expected
 
 
 def test_the_standardised_head():
