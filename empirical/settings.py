@@ -80,8 +80,8 @@ class Settings:
     flip: bool | None = pixels(None, "Train on mirrored random crops. Default: only on Waterbirds and CelebA.")
     random_crop: bool = pixels(False, "Train on random crops, as Waterbirds and CelebA always do.")
 
-    arch: str = network("resnet18", "A torchvision classifier, timm:NAME or module:function.")
-    weights: str | None = network(None, "A file, hf:REPO, or none. Default: ImageNet's, except on ColorMNIST.")
+    arch: str = network("resnet18", "A torchvision classifier, timm:NAME or module:function; then any @option=value.")
+    weights: str | None = network(None, "FILE, FILE@PART, hf:REPO or none. Default: ImageNet's, except on ColorMNIST.")
 
     objective: str = setting(OBJECTIVE, "erm", f"{', '.join(OBJECTIVES)} or file.py:Class; as in irm@weight=10.")
     epochs: int = training(30, "Passes over the training set.", within=(1, 10_000))

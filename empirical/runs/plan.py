@@ -11,7 +11,13 @@ from empirical.fingerprint import fingerprint
 from empirical.models.loader import loader_for
 from empirical.names import DETECTOR_REVISIONS, DETECTORS
 from empirical.runs.job import Job
-from empirical.runs.recipe import recipe, weights_identity, with_objective_defaults, with_protocol_defaults
+from empirical.runs.recipe import (
+    recipe,
+    weights_identity,
+    with_network_defaults,
+    with_objective_defaults,
+    with_protocol_defaults,
+)
 from empirical.runs.stored_code import changed, settings_here
 from empirical.runs.users_code import changed_reads, code_in, shaping_code
 from empirical.settings import Settings
@@ -29,6 +35,7 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
     if audit and asked.weights in (None, "none"):
         raise InputError("An audit needs the network's weights: give --weights FILE.")
     trust(*code_in(asked, ["arch", "transform", "dataset"]).values(), *map(Spec.parse, asked.detectors))
+    asked = with_network_defaults(asked, audit)
     task = load_task(asked, audit=audit)
     usual = with_protocol_defaults(asked, task)
     settings, weights = with_objective_defaults(asked, usual), weights_identity(usual)

@@ -1,6 +1,6 @@
 """The stage that fits a job's detectors, and stores the outputs and scores that its folder lacks."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from empirical.data.image_sets import ImageSet
 from empirical.detectors import Scored, build, fit, score
+from empirical.detectors.engine import Failed, reason
 from empirical.models.classifier import Classifier
 from empirical.objectives.base import Batch
 from empirical.progress import advancing, progress
@@ -23,7 +24,8 @@ from theory.support.errors import InputError
 FEATURES_KEPT = 300  # of each set, for the report's embeddings
 
 
-def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], device: torch.device) -> None:
+def score_job(job: Job, classifier: Classifier, ruled_out: dict[str, str], device: torch.device) -> None:
+    """A detector that fails joins `ruled_out`, and the others go on."""
     task, folder = job.task, job.folder
     _reuse_under_new_labels(job)
     subject = make_subject(classifier, job.settings, task.preprocessing, job.audit, folder)
@@ -35,8 +37,12 @@ def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], devi
         return _WithProgress(Batches(images, task.preprocessing, device), title) if images else None
 
     unfitted = {name: detector for name, detector in detectors.items() if not files[name].exists()}
-    val = fit(unfitted, subject, batches(task.train, "Fitting detectors"), batches(task.val, "Calibrating detectors"))
+    failed: Failed = {}
+    fitting, calibrating = batches(task.train, "Fitting detectors"), batches(task.val, "Calibrating detectors")
+    val = fit(unfitted, subject, fitting, calibrating, failed)
     for name, detector in detectors.items():
+        if name in failed:
+            continue
         if name not in unfitted:
             detector.load_state(read_arrays(files[name]), device)
             continue
@@ -49,11 +55,12 @@ def score_job(job: Job, classifier: Classifier, ruled_out: Collection[str], devi
     if val and task.val:
         _store(job, task.val, val)
 
-    work = job.work_left(ruled_out)
+    work = job.work_left([*ruled_out, *failed])
     with progress("Scoring", sum(len(images) for images, _ in work)) as advance:
         for images, missing in work:
             inputs = advancing((batch.x for batch in Batches(images, task.preprocessing, device)), advance)
-            _store(job, images, score({name: detectors[name] for name in missing}, subject, inputs))
+            _store(job, images, score({name: detectors[name] for name in missing}, subject, inputs, failed))
+    ruled_out.update({name: reason(error) for name, error in failed.items()})
 
 
 def _reuse_under_new_labels(job: Job) -> None:

@@ -11,8 +11,8 @@ import torch
 from filelock import Timeout
 
 from empirical.models.classifier import Classifier
-from empirical.models.loader import loader_for
-from empirical.models.weights import load_weights, write_tensors
+from empirical.models.filling import trained
+from empirical.models.weights import write_tensors
 from empirical.runs.checks import check_network
 from empirical.runs.job import Job
 from empirical.runs.networks import stored_classifier
@@ -69,8 +69,7 @@ class _Round:
         if job.has_weights:
             classifier = stored_classifier(job.folder, job.settings, self.device)
         else:
-            classifier = loader_for(job.settings.arch).load(len(job.task.classes), self.device)
-            load_weights(classifier.model, job.settings.weights or "")
+            classifier = trained(job.settings.arch, job.settings.weights or "", len(job.task.classes), self.device)
         ruled_out = self._check_and_lock(job, classifier, wait)
         if not job.has_weights:
             _write(job, classifier, job.record("linear", Execution(self.device, fast=False).describe(), None))
@@ -101,8 +100,8 @@ class _Round:
         errors = self.group.train()
         seconds = time.monotonic() - started
         with ThreadPoolExecutor(WRITERS) as pool:
-            trained = {job: trainer for job, (trainer, _) in self.training.items() if trainer not in errors}
-            saved = {job: pool.submit(_save, job, trainer, seconds) for job, trainer in trained.items()}
+            ended = {job: trainer for job, (trainer, _) in self.training.items() if trainer not in errors}
+            saved = {job: pool.submit(_save, job, trainer, seconds) for job, trainer in ended.items()}
             for job, (trainer, ruled_out) in self.training.items():
                 try:
                     if trainer in errors:
