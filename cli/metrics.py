@@ -35,17 +35,18 @@ def metrics(
     json: Json = False,
 ) -> None:
     """AUROC, FPR95 and AUPR of your own scores, with bootstrap intervals."""
-    from theory.bootstrap import RESAMPLES, bootstrap, interval
+    from theory.bootstrap import RESAMPLES, bootstrap
     from theory.metrics import ood_metrics
     from theory.support.score_files import read_column, read_weights
 
     inside = read_column(id_scores, column, decimal_comma)
     outside = read_column(ood_scores, ood_column or column, decimal_comma)
     weights = read_weights(id_scores, id_weights, decimal_comma), read_weights(ood_scores, ood_weights, decimal_comma)
-    result: dict[str, Any] = asdict(ood_metrics(inside.values, outside.values, *weights))
+    measured = ood_metrics(inside.values, outside.values, *weights)
+    result: dict[str, Any] = asdict(measured)
     if resamples != 0:
         drawn = bootstrap(inside.values, outside.values, *weights, resamples=resamples or RESAMPLES, seed=seed)
-        result |= {"auroc_ci": interval(drawn.auroc), "fpr95_ci": interval(drawn.fpr95)}
+        result |= drawn.intervals(measured)
     if json:
         return print_json(result)
     sizes = [

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from empirical.analysis.calibration import check_threshold
 from empirical.code_files import code_digest
 from empirical.data.decoding import decode_batches
 from empirical.data.reading import list_images
@@ -49,8 +50,9 @@ def detect(
 
     `moved` may give `arch` and `transform`, if the code that they named now lies elsewhere.
     """
-    if not run.detectors or run.val is None:
-        raise InputError(f"{run.path} has no threshold, which needs a detector and validation images (`val` rows).")
+    if not run.detectors:
+        raise InputError(f"{run.path} has no threshold, for it has no detector. Add one with `spood empirical score`.")
+    check_threshold(run)
     here = settings_here(run, ["arch", "transform"], trust_code, device=device, **moved)
     where = find_devices(device)[0]
     names = list(dict.fromkeys(choose("detector", name, run.detectors) for name in detectors or run.detectors))

@@ -58,7 +58,8 @@ class Job:
         task = self.task
         if self.tuning:
             return [(task.val, [])] if task.val else []
-        scored = [task.val, task.test, *(images for ood in task.ood.values() for images in (ood.data, ood.control))]
+        scored = [task.val, task.test]
+        scored += [images for ood in task.ood.values() for images in (ood.data, ood.control, ood.reduced)]
         found = {images.fingerprint: (images, list(self.detectors)) for images in scored if images}
         for images in task.swaps.values():
             found.setdefault(images.fingerprint, (images, []))

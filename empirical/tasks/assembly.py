@@ -12,6 +12,7 @@ from empirical.data.duplicates import find_duplicates
 from empirical.data.groups import balanced_weights, count_groups, realised_r
 from empirical.data.image_sets import UNKNOWN, Images, ImageSet
 from empirical.data.preprocessing import Resizer, as_asked, input_side, override, resizer
+from empirical.data.resolution import resolution
 from empirical.data.sampling import sample
 from empirical.settings import Settings
 from empirical.tasks.base import Task
@@ -72,8 +73,15 @@ def assemble(task: Task, splits: Splits, asked: list[Request], as_listed: bool) 
         if not controlled:
             chosen = chosen[sample(len(chosen), RELEASED_OOD_SIZE, "released")]
         data = image_set(f"OOD {name!r}", chosen, half, resize=for_ood)
-        matched = control(test, data.images.sizes(), for_ood)
-        ood[name] = OODSet(type=request.type, spec=request.spec, data=data, control=matched)
+        seen = resolution(data.images.sizes(), test.images.sizes(), preprocessing)
+        ood[name] = OODSet(
+            type=request.type,
+            spec=request.spec,
+            data=data,
+            control=control(test, data.images.sizes(), for_ood),
+            resolution=seen,
+            reduced=control(data, test.images.sizes(), for_ood) if controlled and seen == "higher" else None,
+        )
 
     if usual.is_transform:
         known = (train or test).images

@@ -7,6 +7,7 @@ import numpy as np
 from empirical.data.groups import count_groups
 from empirical.data.image_sets import ImageSet
 from empirical.data.preprocessing import Preprocessing
+from empirical.data.resolution import Resolution
 from empirical.fingerprint import fingerprint
 
 
@@ -16,6 +17,8 @@ class OODSet:
     spec: str  # the name or absolute folder that asks for this set again
     data: ImageSet
     control: ImageSet  # ID test images put through this set's sizes and resizing
+    resolution: Resolution  # as the network sees it, against the ID test images'
+    reduced: ImageSet | None  # under `controlled`, if its resolution is higher: its images at the ID images' sizes
 
 
 @dataclass(frozen=True, kw_only=True)
