@@ -40,6 +40,7 @@ class Preprocessing:
 
     resize: tuple[int, int] | int  # (height, width), or the shorter side, after which the centre square is kept
     crop: int | None = None  # side of the centre crop that the network sees
+    interpolation: str = "bilinear"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     augmentation: Augmentation | None = None  # replaces the centre crop in training
@@ -62,6 +63,8 @@ class Preprocessing:
         """Its part of a run folder's key. What format 1 lacked joins only where it changes the pixels."""
         values = asdict(self)
         del values["transform_digest"]
+        if self.interpolation == Preprocessing.interpolation:
+            del values["interpolation"]
         if self.depth in (Depth(), Depth(white=FULL)):
             del values["depth"]
         if self.augmentation and self.augmentation.flip:
@@ -82,8 +85,9 @@ def check_told(settings: Settings) -> None:
 def override(own: Preprocessing, settings: Settings, depth: Depth) -> Preprocessing:
     size, resize = settings.input_size, settings.resize
     if settings.transform is not None:
-        if any(value is not None for value in (size, resize, settings.mean, settings.std)):
-            raise InputError("--transform replaces --input-size, --resize, --mean and --std. Give it or them.")
+        if any(value is not None for value in (size, resize, settings.interpolation, settings.mean, settings.std)):
+            replaced = "--input-size, --resize, --interpolation, --mean and --std"
+            raise InputError(f"--transform replaces {replaced}. Give it or them.")
         std = _measured_std(settings.transform, depth)
         return Preprocessing(resize=own.resize, std=std, transform=settings.transform, depth=depth)
     if max(size or 0, resize or 0) > LARGEST_SIDE:
@@ -98,7 +102,7 @@ def override(own: Preprocessing, settings: Settings, depth: Depth) -> Preprocess
     mean, std = _channels("mean", settings.mean or own.mean), _channels("std", settings.std or own.std)
     if not all(0 <= value <= 1 for value in mean) or not all(0 < value < math.inf for value in std):
         raise InputError(f"Pixels run from 0 to 1, so mean must too and std must be positive; got {mean} and {std}.")
-    return replace(own, mean=mean, std=std, depth=depth)
+    return replace(own, interpolation=settings.interpolation or own.interpolation, mean=mean, std=std, depth=depth)
 
 
 def as_asked(own: Preprocessing, settings: Settings, by_default: bool) -> Preprocessing:
@@ -152,19 +156,21 @@ def resizer(preprocessing: Preprocessing, size: Iterable[int] = (512, 512)) -> R
     if preprocessing.transform is not None:
         return _from_transform(preprocessing.transform, preprocessing.depth, *size)
     shape, stretches = _shape(preprocessing.resize), not isinstance(preprocessing.resize, int)
-    apply = partial(_stretch, shape) if stretches else partial(_centre_square, shape[0])
-    return Resizer(fingerprint(preprocessing.resize), (*shape, 3), np.dtype(np.uint8), stretches, apply)
+    method = Image.Resampling[preprocessing.interpolation.upper()]
+    apply = partial(_stretch, shape, method) if stretches else partial(_centre_square, shape[0], method)
+    key = [preprocessing.resize] if method == Image.Resampling.BILINEAR else [preprocessing.resize, method.name]
+    return Resizer(fingerprint(*key), (*shape, 3), np.dtype(np.uint8), stretches, apply)
 
 
 def _shape(resize: tuple[int, int] | int) -> tuple[int, int]:
     return (resize, resize) if isinstance(resize, int) else (resize[0], resize[1])
 
 
-def _stretch(shape: tuple[int, int], image: Image.Image) -> np.ndarray:
-    return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
+def _stretch(shape: tuple[int, int], method: Image.Resampling, image: Image.Image) -> np.ndarray:
+    return np.asarray(image.resize(shape[::-1], method))
 
 
-def _centre_square(side: int, image: Image.Image) -> np.ndarray:
+def _centre_square(side: int, method: Image.Resampling, image: Image.Image) -> np.ndarray:
     """torchvision's `Resize(side)` and `CenterCrop(side)`, without computing the part that is cut off."""
 
     def span(length: int) -> tuple[float, float]:
@@ -173,7 +179,7 @@ def _centre_square(side: int, image: Image.Image) -> np.ndarray:
         return start * length / resized, (start + side) * length / resized
 
     (left, right), (top, bottom) = map(span, image.size)
-    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, (left, top, right, bottom)))
+    return np.asarray(image.resize((side, side), method, (left, top, right, bottom)))
 
 
 def _from_transform(entry: str, depth: Depth, height: int, width: int) -> Resizer:
