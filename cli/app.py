@@ -9,7 +9,7 @@ import typer
 
 from theory.support.errors import InputError
 
-from . import data, empirical, link, metrics, report, theory
+from . import cache, data, empirical, link, metrics, report, theory
 
 app = typer.Typer(
     help="How spurious correlation breaks out-of-distribution detection.",
@@ -25,6 +25,7 @@ app.add_typer(data.app, name="data")
 app.add_typer(metrics.app)
 app.add_typer(report.app)
 app.add_typer(link.app)
+app.add_typer(cache.app)
 
 
 def main() -> None:

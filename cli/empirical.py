@@ -27,7 +27,7 @@ app = typer.Typer(
 SWEPT = ("r", "objective", "seed")
 AUDITED = [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"]
 REPRODUCED = ["protocol", "seed", "epochs", "data_dir", "variant", "spurious_ood", "nonspurious_ood", "half"]
-REPRODUCED += ["device", "compile"]
+REPRODUCED += ["device", "compile", "probe"]
 Tune = Annotated[bool, typer.Option("--tune", help="Choose lr and weight decay by validation loss, as the paper does.")]
 Moved = Annotated[str | None, typer.Option(help="The run's own code, if it now lies elsewhere.")]
 LauncherName = Annotated[str, typer.Option("--launcher", help="local, or slurm.")]

@@ -86,6 +86,7 @@ class Settings:
     weights: str | None = network(None, "FILE, FILE@PART, hf:REPO or none. Default: ImageNet's, except on ColorMNIST.")
 
     objective: str = setting(OBJECTIVE, "erm", f"{', '.join(OBJECTIVES)} or file.py:Class; as in irm@weight=10.")
+    probe: bool = training(False, "Train only a linear head, on the frozen backbone's cached features.")
     epochs: int = training(30, "Passes over the training set.", within=(1, 10_000))
     optimizer: str | None = training(None, "sgd, nesterov or adam. Default: the protocol's.", choices=OPTIMIZERS)
     lr: float | None = training(None, "Learning rate at the start of the cosine schedule. Default: the protocol's.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
-from empirical.code_files import code_digest, is_installed, locate
+from empirical.code_files import is_installed, locate
 from empirical.fingerprint import fingerprint
 from empirical.specs import Spec
 
@@ -29,10 +29,5 @@ def is_trusted(spec: Spec, run: Path) -> bool:
 
 
 def _mark(spec: Spec) -> Path:
-    """The options count, since a library's function may do anything with them."""
-    options = spec.identity() if is_installed(spec.name) else None
-    return (
-        platformdirs.user_state_path("spood")
-        / "trusted"
-        / fingerprint(code_digest(spec.name), spec.short_name, options)
-    )
+    """The options count too, since code may do anything with them."""
+    return platformdirs.user_state_path("spood") / "trusted" / fingerprint(spec.identity())

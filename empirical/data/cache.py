@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
@@ -26,13 +27,21 @@ def folder() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("spood", appauthor=False)
 
 
+def entry(key: str) -> Path:
+    """The folder for `key`, whose time then says that it was last used now."""
+    path = folder() / f"v{FORMAT}" / key
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.mkdir(exist_ok=True)
+    with suppress(OSError):  # a cache that can only be read still serves
+        os.utime(path)
+    return path
+
+
 def cached(key: str, write: Callable[[Path], None]) -> np.ndarray:
     """The memory-mapped array for `key`. If it is not there yet, `write` saves it to the `.npy` path that it gets."""
-    path = folder() / f"v{FORMAT}" / key / "array.npy"
+    path = entry(key) / "array.npy"
     if (array := _open(path)) is not None:
         return array
-    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_name("lock")):
         if (array := _open(path)) is not None:
             return array

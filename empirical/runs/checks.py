@@ -22,6 +22,7 @@ from empirical.runs.class_order import check_class_order
 from empirical.runs.job import Job
 from empirical.runs.networks import make_subject
 from empirical.training.inputs import batch_of
+from empirical.training.linear_head import shapes_features
 from theory.support.errors import InputError
 
 TRIED_ON = 8  # images, for each detector
@@ -34,17 +35,16 @@ def check_components(jobs: Sequence[Job]) -> None:
     with torch.random.fork_rng([]):
         for objective, job in {job.settings.objective: job for job in jobs if job.needs_training}.items():
             build_objective(objective, np.ones_like(job.task.train_counts), feature_dim=1)
+        for objective, job in {job.settings.objective: job for job in jobs if job.is_probe}.items():
+            if job.needs_training:
+                shapes_features(objective, job.task)  # refuses one that alters the images
 
 
 def check_network(job: Job, classifier: Classifier, device: torch.device) -> dict[str, str]:
     """Try the images, the network and the detectors. Returns those that this run rules out, each with the reason."""
     task = job.task
     subject = make_subject(classifier, replace(job.settings, fast=False), task.preprocessing, job.audit, job.folder)
-    ruled_out = {}
-    for name, fitted in job.detectors.items():
-        train_size = len(task.train) if task.train else None
-        if why := build(fitted.spec).ruled_out(subject, bool(task.train), bool(task.val), train_size):
-            ruled_out[name] = why
+    ruled_out = rule_out(job, subject)
     if not (work := job.work_left(ruled_out)):
         return ruled_out
     for images in filter(None, [*(images for images, _ in work), task.train]):
@@ -64,6 +64,16 @@ def check_network(job: Job, classifier: Classifier, device: torch.device) -> dic
     if job.needs_training:
         for name, why in ruled_out.items():
             warnings.warn(f"{name} is left out: {why}.", stacklevel=2)
+    return ruled_out
+
+
+def rule_out(job: Job, subject: Subject) -> dict[str, str]:
+    """The detectors that lack something which they say that they need."""
+    task, ruled_out = job.task, {}
+    for name, fitted in job.detectors.items():
+        train_size = len(task.train) if task.train else None
+        if why := build(fitted.spec).ruled_out(subject, bool(task.train), bool(task.val), train_size):
+            ruled_out[name] = why
     return ruled_out
 
 

@@ -39,6 +39,10 @@ class Job:
         return self.folder.record_file.exists()
 
     @property
+    def is_probe(self) -> bool:
+        return self.settings.probe and not self.audit
+
+    @property
     def needs_training(self) -> bool:
         return not self.audit and not self.has_weights
 

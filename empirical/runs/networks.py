@@ -10,6 +10,7 @@ from empirical.data.preprocessing import Preprocessing
 from empirical.detectors import Subject
 from empirical.models.classifier import Classifier
 from empirical.models.filling import to_train, trained
+from empirical.runs.backbone import Backbone
 from empirical.runs.recipe import weights_identity
 from empirical.settings import Settings
 from empirical.store.folder import Folder
@@ -31,6 +32,8 @@ def stored_classifier(folder: Folder, settings: Settings, device: torch.device) 
             f"{folder.weights_file} is missing or damaged. Restore it from a copy, or delete {folder.record_file} and "
             "repeat the command that made the run."
         ) from error
+    if network.head == "probe":
+        return Backbone(settings, n_classes, device).with_head(folder)
     return trained(settings.arch, str(folder.weights_file), n_classes, device, network.head == "standardised")
 
 

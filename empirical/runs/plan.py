@@ -35,6 +35,8 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
     if audit and asked.weights in (None, "none"):
         raise InputError("An audit needs the network's weights: give --weights FILE.")
     trust(*code_in(asked, ["arch", "transform", "dataset"]).values(), *map(Spec.parse, asked.detectors))
+    if asked.probe and (asked.flip or asked.random_crop):
+        raise InputError("A probe embeds each image once, so --flip and --random-crop cannot go with --probe.")
     asked = with_network_defaults(asked, audit)
     task = load_task(asked, audit=audit)
     usual = with_protocol_defaults(asked, task)

@@ -16,6 +16,7 @@ from theory.support.errors import InputError
 
 FROM_SCRATCH = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-3, "batch_size": 256}
 FINE_TUNING = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
+PROBE = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
 RELEASED = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 5e-3, "batch_size": 256}
 
 # Any other setting joins a recipe only away from its default, so that declaring a new one renames no stored folder.
@@ -25,7 +26,7 @@ IN_EVERY_RECIPE = ("protocol", "epochs", "fast", "compile")
 def with_network_defaults(asked: Settings, audit: bool) -> Settings:
     """Fill in what the network says of its own input. One that is trained from scratch has no habits yet."""
     loader = loader_for(asked.arch)
-    if asked.weights == "none" or not (asked.weights or find_task(asked).pretrained):
+    if asked.weights == "none" or not (asked.weights or asked.probe or find_task(asked).pretrained):
         return asked
     loader.check_told()
     if asked.transform is not None or (own := loader.own_input()) == OwnInput():
@@ -41,11 +42,13 @@ def with_network_defaults(asked: Settings, audit: bool) -> Settings:
 
 def with_protocol_defaults(asked: Settings, task: TaskData) -> Settings:
     """Fill in the defaults that all objectives share, and make every path absolute."""
-    weights = asked.weights or (_imagenet_weights(asked.arch) if task.pretrained else "none")
+    weights = asked.weights or (_imagenet_weights(asked.arch) if task.pretrained or asked.probe else "none")
     defaults: dict[str, Any] = FROM_SCRATCH if weights == "none" else FINE_TUNING
+    if asked.protocol == "released":
+        defaults = RELEASED
     return replace(
         asked,
-        **_where_unset(asked, RELEASED if asked.protocol == "released" else defaults),
+        **_where_unset(asked, PROBE if asked.probe else defaults),
         r=task.r,
         weights=_absolute(weights) if _is_file(weights) else weights,
         dataset=task.dataset,

@@ -7,13 +7,11 @@ import numpy as np
 import torch
 
 from empirical.data.image_sets import ImageSet
-from empirical.detectors import Scored, build, fit, score
+from empirical.detectors import Scored, Subject, build, fit, score
 from empirical.detectors.engine import Failed, reason
-from empirical.models.classifier import Classifier
 from empirical.objectives.base import Batch
 from empirical.progress import advancing, progress
 from empirical.runs.job import Job
-from empirical.runs.networks import make_subject
 from empirical.runs.users_code import note_reads
 from empirical.specs import Spec
 from empirical.store.folder import read_arrays, write_arrays
@@ -24,11 +22,10 @@ from theory.support.errors import InputError
 FEATURES_KEPT = 300  # of each set, for the report's embeddings
 
 
-def score_job(job: Job, classifier: Classifier, ruled_out: dict[str, str], device: torch.device) -> None:
+def score_job(job: Job, subject: Subject, ruled_out: dict[str, str], device: torch.device) -> None:
     """A detector that fails joins `ruled_out`, and the others go on."""
     task, folder = job.task, job.folder
     _reuse_under_new_labels(job)
-    subject = make_subject(classifier, job.settings, task.preprocessing, job.audit, folder)
     needed = [name for _, missing in job.work_left(ruled_out) for name in missing] + job.unfitted(ruled_out)
     detectors = {name: build(job.detectors[name].spec) for name in job.detectors if name in needed}
     files = {name: folder.fitted_file(job.detectors[name].key) for name in detectors}

@@ -15,9 +15,9 @@ from empirical.models.filling import trained
 from empirical.models.weights import write_tensors
 from empirical.runs.checks import check_network
 from empirical.runs.job import Job
-from empirical.runs.networks import stored_classifier
+from empirical.runs.networks import make_subject, stored_classifier
+from empirical.runs.probe import Probes
 from empirical.runs.scoring import score_job
-from empirical.specs import Spec
 from empirical.store.folder import write_json
 from empirical.store.schema import Record
 from empirical.training.devices import Execution, repeatable
@@ -32,19 +32,20 @@ Worked = tuple[Job, dict[str, str] | Exception]  # a job, with the detectors rul
 
 def work(jobs: Sequence[Job], device: torch.device) -> Generator[Worked, None, None]:
     """Yield each job once its scores are stored, or once it has failed."""
-    queue, held_elsewhere = deque(jobs), set[Job]()
+    queue, held_elsewhere, probes = deque(jobs), set[Job](), Probes(device)
     while queue:
         with repeatable(device), ExitStack() as locks:
-            yield from _Round(device, locks).run(queue, held_elsewhere)
-        gc.collect()
-        torch.cuda.empty_cache()
+            yield from _Round(device, locks, probes).run(queue, held_elsewhere)
+        if device.type == "cuda" or not all(job.is_probe for job in jobs):  # it takes longer than a probe does
+            gc.collect()
+            torch.cuda.empty_cache()
 
 
 class _Round:
     """Takes as many jobs from the queue as can train together, and holds their locks until they are scored."""
 
-    def __init__(self, device: torch.device, locks: ExitStack) -> None:
-        self.device, self.locks, self.group = device, locks, TrainerGroup()
+    def __init__(self, device: torch.device, locks: ExitStack, probes: Probes) -> None:
+        self.device, self.locks, self.probes, self.group = device, locks, probes, TrainerGroup()
         self.training: dict[Job, tuple[Trainer, dict[str, str]]] = {}
 
     def run(self, queue: deque[Job], held_elsewhere: set[Job]) -> Iterator[Worked]:
@@ -52,6 +53,10 @@ class _Round:
         while queue and not (self.training and queue[0] in held_elsewhere):
             job = queue.popleft()
             try:
+                if job.is_probe:
+                    self._lock(job, wait=job in held_elsewhere)
+                    yield job, self.probes.work_on(job)
+                    break
                 if not job.needs_training:
                     yield job, self._score_only(job, wait=job in held_elsewhere)
                     break
@@ -73,7 +78,7 @@ class _Round:
         ruled_out = self._check_and_lock(job, classifier, wait)
         if not job.has_weights:
             _write(job, classifier, job.record("linear", Execution(self.device, fast=False).describe(), None))
-        score_job(job, classifier, ruled_out, self.device)
+        self._score(job, classifier, ruled_out)
         return ruled_out
 
     def _join_group(self, job: Job, wait: bool) -> bool:
@@ -89,11 +94,18 @@ class _Round:
 
     def _check_and_lock(self, job: Job, classifier: Classifier, wait: bool) -> dict[str, str]:
         ruled_out = check_network(job, classifier, self.device)
+        self._lock(job, wait)
+        return ruled_out
+
+    def _lock(self, job: Job, wait: bool) -> None:
         self.locks.enter_context(job.lock.acquire(blocking=wait))
         job.folder.tidy()
         if not job.has_weights:
             job.note_reads()  # or a checkpoint could be resumed with other files
-        return ruled_out
+
+    def _score(self, job: Job, classifier: Classifier, ruled_out: dict[str, str]) -> None:
+        subject = make_subject(classifier, job.settings, job.task.preprocessing, job.audit, job.folder)
+        score_job(job, subject, ruled_out, self.device)
 
     def _train_and_score(self) -> Iterator[Worked]:
         started = time.monotonic()
@@ -107,7 +119,7 @@ class _Round:
                     if trainer in errors:
                         raise errors[trainer]
                     saved[job].result()
-                    score_job(job, stored_classifier(job.folder, job.settings, self.device), ruled_out, self.device)
+                    self._score(job, stored_classifier(job.folder, job.settings, self.device), ruled_out)
                     yield job, ruled_out
                 except Exception as error:
                     yield job, error
@@ -123,14 +135,7 @@ def _execution(job: Job, device: torch.device) -> Execution:
 
 def _save(job: Job, trainer: Trainer, seconds: float) -> None:
     head = "standardised" if trainer.objective.standardised_head else "linear"
-    _, code, _ = Spec.parse(job.settings.objective).identity()
-    training = {
-        "steps": trainer.total_steps,
-        "losses": trainer.epoch_losses(),
-        "seconds": seconds,
-        "objective_source": code,
-    }
-    _write(job, trainer.classifier, job.record(head, trainer.execution.describe(), training))
+    _write(job, trainer.classifier, job.record(head, trainer.execution.describe(), trainer.summary(seconds)))
 
 
 def _write(job: Job, classifier: Classifier, record: Record) -> None:

@@ -29,7 +29,7 @@ class DataFacts:
 @dataclass(frozen=True, kw_only=True)
 class NetworkFacts:
     arch: str
-    head: str  # "linear" or "standardised"
+    head: str  # "linear", "standardised", or "probe" if the run stores the head alone
     initial_weights: str  # "none", "hf:REPO" or a file's digest
 
 

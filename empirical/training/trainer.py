@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from torchvision.models import ResNet
 
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import ImageSet
-from empirical.models.classifier import Network
+from empirical.models.classifier import Classifier, Network
 from empirical.models.cutting import cut
 from empirical.models.filling import to_train
 from empirical.models.weights import write_tensors
@@ -40,7 +41,10 @@ class Diverged(ArithmeticError):
 class Trainer:
     """Trains one network with resolved settings. Constructing it checks them; iterating `steps` does the work."""
 
-    def __init__(self, settings: Settings, task: TaskData, execution: Execution) -> None:
+    def __init__(
+        self, settings: Settings, task: TaskData, execution: Execution, start: Classifier | None = None
+    ) -> None:
+        """`start` is trained in place of the network that the settings name."""
         assert task.train and settings.batch_size and settings.weights
         self.settings, self.task, self.data, self.execution = settings, task, task.train, execution
         device = execution.device
@@ -48,7 +52,7 @@ class Trainer:
         self.example = self.prepare(Feed(self.data, device, resident=False)[:2])
 
         torch.manual_seed(settings.seed)
-        self.classifier = to_train(settings.arch, settings.weights, len(task.classes), device)
+        self.classifier = start or to_train(settings.arch, settings.weights, len(task.classes), device)
         feature_dim = self.classifier.last_weight.shape[1]
         self.objective = build_objective(settings.objective, task.train_counts, feature_dim).to(device)
         if self.objective.standardised_head:
@@ -96,6 +100,11 @@ class Trainer:
 
     def epoch_losses(self) -> list[float]:
         return self.losses.view(-1, self.steps_per_epoch).mean(dim=1).tolist()
+
+    def summary(self, seconds: float) -> dict[str, Any]:
+        """What a run records of its training."""
+        _, code, _ = Spec.parse(self.settings.objective).identity()
+        return {"steps": self.total_steps, "losses": self.epoch_losses(), "seconds": seconds, "objective_source": code}
 
     def _build_step(self, network: Network) -> tuple[Callable[..., None], dict[str, Tensor]]:
         """The function that takes one step, and every tensor that it changes."""
