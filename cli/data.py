@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from empirical.names import TASKS
 from empirical.settings import DECLARED, IMAGES, Settings, affecting
 
 from .options import settings_options
@@ -21,7 +22,7 @@ Shown = Annotated[str, typer.Argument(help=DECLARED["dataset"].help)]
 
 @app.command(epilog="Example: spood data prepare waterbirds --data-dir data")
 def prepare(
-    dataset: Annotated[str, typer.Argument(help="colormnist, waterbirds, celeba, svhn, lsun, isun or textures.")],
+    dataset: Annotated[str, typer.Argument(help=f"{', '.join(TASKS)}, svhn, lsun, isun or textures.")],
     data_dir: Annotated[str, typer.Option(help=DECLARED["data_dir"].help)] = Settings.data_dir,
     variant: Annotated[str | None, typer.Option(help=DECLARED["variant"].help)] = None,
     archive: Annotated[

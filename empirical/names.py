@@ -4,6 +4,8 @@ TASKS = {
     "colormnist": "empirical.tasks.colormnist:ColorMNIST",
     "waterbirds": "empirical.tasks.waterbirds:Waterbirds",
     "celeba": "empirical.tasks.celeba:CelebA",
+    "pacs": "empirical.tasks.pacs:PACS",
+    "ham10000": "empirical.tasks.ham10000:HAM10000",
 }
 
 # The first loader that claims an `--arch` gets it.

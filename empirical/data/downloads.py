@@ -94,6 +94,23 @@ CELEBA = Download(
     by_hand="Fetch the aligned images and the attributes from its authors or from Kaggle, and put img_align_celeba/ "
     "and list_attr_celeba.txt (or .csv) in {place}.",
 )
+PACS_IMAGES = Download(
+    title="PACS",
+    folder="pacs",
+    layouts=("kfold", "Raw images/kfold", "PACS", "PACS/kfold", "images", "."),
+    marks=("art_painting/dog", "cartoon/dog", "photo/dog", "sketch/dog"),
+    terms="research only",
+    by_hand="Fetch the raw images from its authors, and put art_painting/, cartoon/, photo/ and sketch/ in {place}.",
+)
+HAM10000_IMAGES = Download(
+    title="HAM10000",
+    folder="ham10000",
+    layouts=(".", "HAM10000", "dataverse_files"),
+    marks=("HAM10000_metadata*",),
+    terms="CC BY-NC 4.0",
+    by_hand="Fetch HAM10000_metadata and both parts of the images from the Harvard Dataverse "
+    "(doi:10.7910/DVN/DBW86T), and unpack them in {place}.",
+)
 
 STANDARD_OOD = {
     "svhn": Download(

@@ -46,6 +46,16 @@ class Originals:
     def open(self, row: int) -> Picture:
         return self.render(self.read(row))
 
+    def only(self, rows: np.ndarray) -> Self:
+        """Just those rows, numbered from 0."""
+
+        def by_new_row(function: Any) -> Any:
+            return function and (lambda row: function(rows[row]))
+
+        functions = {name: by_new_row(getattr(self, name)) for name in ("name", "read", "read_reduced", "draw")}
+        depths = None if self.depths is None else self.depths[rows]
+        return replace(self, ids=self.ids[rows], sizes=self.sizes[rows], depths=depths, **functions)
+
     def deep(self, rows: np.ndarray) -> np.ndarray:
         """The `storage` and `peak` of those rows that have more than 8 bits."""
         depths = np.zeros((0, 2), np.int64) if self.depths is None else self.depths[rows]

@@ -26,6 +26,12 @@ def pick(strata: np.ndarray, share: float, *purpose: object) -> np.ndarray:
     return (np.arange(len(strata)) < np.repeat(ends, sizes))[np.argsort(order)]
 
 
+def ranks(strata: np.ndarray, *purpose: object) -> np.ndarray:
+    """Number the items of each stratum from 0, in a random order."""
+    order = np.lexsort((generator(*purpose).permutation(len(strata)), strata))
+    return (np.arange(len(strata)) - np.searchsorted(strata[order], strata[order]))[np.argsort(order)]
+
+
 def alternate(strata: np.ndarray, *purpose: object) -> np.ndarray:
     """Mark a random half of each stratum. Odd items go to either side in turn, so that the whole is halved too."""
     order = np.lexsort((generator(*purpose).permutation(len(strata)), strata))

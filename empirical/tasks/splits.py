@@ -43,6 +43,10 @@ class Selection:
     def ids(self) -> np.ndarray:
         return self.originals.ids[self.rows]
 
+    def alone(self) -> Self:
+        """Without the originals that it does not use, which would otherwise be decoded along with its own."""
+        return replace(self, originals=self.originals.only(self.rows), rows=np.arange(len(self)))
+
     def by_source(self, mark: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Let `mark` choose among the sources, given the group of each, and spread its choice over their rows."""
         _, first, source = np.unique(self.source, return_index=True, return_inverse=True)
@@ -58,6 +62,13 @@ class Selection:
             return self
         dev = self.by_source(lambda group: alternate(group, "half")) if self.dev is None else self.dev
         return self[dev == (which == "dev")]
+
+
+def sized_name(name: str, chosen: Selection, published_side: int) -> str:
+    """A data set's name, and the longer side of most of its images if that is not as published."""
+    sides = chosen.originals.sizes.max(axis=1)
+    side = int(np.median(sides[sides > 0])) if sides.any() else 0
+    return name if side == published_side else f"{name}-{side}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
 from empirical.tasks.base import Task
 from empirical.tasks.composer import compose, unused_places
-from empirical.tasks.splits import Selection, Splits
+from empirical.tasks.splits import Selection, Splits, sized_name
 from theory.support.delimited import read_table
 from theory.support.errors import InputError, choose
 
@@ -59,12 +59,11 @@ class Waterbirds(Task):
             backgrounds = partial(unused_places, settings.data_dir, used)
             origin = fingerprint(test.originals.fingerprint, everything.y, everything.env, split)
 
-        sizes = test.originals.sizes[test.originals.sizes.all(axis=1)]
-        side = int(np.median(sizes.max(axis=1))) if len(sizes) else 0
+        name = sized_name("Waterbirds", test, PHOTO_SIDE)
         whole = variant == "composed" or r == OFFICIAL_R
         return Splits(
-            variant=f"Waterbirds{'' if side == PHOTO_SIDE else f'-{side}'} ({variant}, {detail}{birds:,} birds)",
-            as_in_paper=whole and (birds, side) == (BIRDS, PHOTO_SIDE),
+            variant=f"{name} ({variant}, {detail}{birds:,} birds)",
+            as_in_paper=whole and (birds, name) == (BIRDS, "Waterbirds"),
             origin=origin,
             classes=("landbird", "waterbird"),
             envs=("land", "water"),
