@@ -8,6 +8,7 @@ import typer
 from empirical.analysis.figures import CONTROL_TOLERANCE
 from empirical.names import TASKS
 from empirical.store.run import Run
+from empirical.store.schema import Result
 from theory.support.errors import InputError
 
 from .output import percent, print_table
@@ -26,20 +27,32 @@ def print_run(run: Run) -> None:
     rates = {"Accuracy": run.accuracy, "worst group": run.worst_group_accuracy, "follow rate": run.follow_rate}
     print(", ".join(f"{name} {percent(rate, 2)}%" for name, rate in rates.items() if rate is not None), end="\n\n")
     if run.results:
-        print_table(
-            f"OOD detection in percent, against {run.results[0].n_id:,} ID images, with 95% intervals",
-            ["detector", "OOD set", "type", "images", "FPR95", "", "AUROC", "", "control"],
+        rows = [
             [
-                [
-                    *(result.detector, result.ood_set, result.ood_type, result.n_ood),
-                    *(percent(result.fpr95), "-".join(map(percent, result.fpr95_ci))),
-                    *(percent(result.auroc), "-".join(map(percent, result.auroc_ci))),
-                    percent(result.control_auroc),
-                ]
-                for result in run.results
-            ],
-            labels=3,
+                *_names(result),
+                result.n_ood,
+                *_rate(result.fpr95, result.fpr95_ci),
+                *_rate(result.auroc, result.auroc_ci),
+                percent(result.control_auroc),
+            ]
+            for result in run.results
+        ]
+        title = f"OOD detection in percent, against {run.results[0].n_id:,} ID images, with 95% intervals"
+        print_table(
+            title, ["detector", "OOD set", "type", "images", "FPR95", "", "AUROC", "", "control"], rows, labels=3
         )
+    matched = [
+        [
+            *_names(result),
+            *_rate(result.matched_fpr95, result.matched_fpr95_ci),
+            *_rate(result.matched_auroc, result.matched_auroc_ci),
+        ]
+        for result in run.results
+        if result.matched_fpr95 is not None
+    ]
+    if matched:
+        title = "Matched: with ID and OOD images at one resolution"
+        print_table(title, ["detector", "OOD set", "type", "FPR95", "", "AUROC", ""], matched, labels=3)
     print_caveats([run])
     print(f"Run folder: {run.path}")
 
@@ -53,9 +66,21 @@ def print_sweep(runs: Sequence[Run]) -> None:
 
 
 def print_caveats(runs: Sequence[Run]) -> None:
-    results = [result for run in runs for result in run.results]
-    if sets := dict.fromkeys(r.ood_set for r in results if abs(r.control_auroc - 0.5) > CONTROL_TOLERANCE):
-        print(f"The control is far from 50 on {', '.join(sets)}: resizing alone moves those scores.")
+    matched, sharper, moved = {}, {}, {}
+    for run in runs:
+        for result in run.results:
+            if result.matched_fpr95 is not None:
+                matched[result.ood_set] = True
+            elif run.ood[result.ood_set].resolution == "higher" and run.settings.protocol == "controlled":
+                sharper[result.ood_set] = True
+            elif abs(result.control_auroc - 0.5) > CONTROL_TOLERANCE:
+                moved[result.ood_set] = True
+    if matched:
+        print(f"Go by the matched figures on {', '.join(matched)}: the others also count a difference in resolution.")
+    if sharper:
+        print(f"The ID images are less sharp than {', '.join(sharper)}. Repeat the run to match their resolutions.")
+    if moved:
+        print(f"The control is far from 50 on {', '.join(moved)}: resizing alone moves those scores.")
     for name, reason in {name: why for run in runs for name, why in run.ruled_out.items()}.items():
         print(f"{name} is ruled out: {reason}.")
 
@@ -69,3 +94,11 @@ def exit_on(failures: dict[str, Exception], any_finished: bool) -> None:
         print(f"Failed: {name}: {error}", file=sys.stderr)
     if failures:
         raise typer.Exit(1)
+
+
+def _names(result: Result) -> list[str]:
+    return [result.detector, result.ood_set, result.ood_type]
+
+
+def _rate(value: float | None, interval: list[float] | None) -> list[str]:
+    return [percent(value), "-".join(map(percent, interval or []))]

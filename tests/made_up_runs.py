@@ -42,6 +42,8 @@ class Plan:
     recipe: str = "recipe"
     source: str = "source"  # of every detector
     images: str = "images"  # changes the OOD sets' fingerprints
+    blur: float | None = None  # makes "textures" small images, which lowers their scores and the control's by this
+    first_release: bool = False  # the results are as 0.1.0 stored them
 
 
 def made_up_outputs(plan, rng, counts, margin, swaps=False):
@@ -75,6 +77,9 @@ def write_run(folder: Path, **changes) -> Run:
         )
         if kind != "spurious":
             sets[key].env[:] = -1
+    if plan.blur is not None:
+        ood["textures"] |= {"control": "blurred", "native_size": [8, 8]}
+        sets["blurred"] = sets[test]
     results = _score(Folder(folder), plan, rng, sets, test, ood)
 
     swaps = {"id": "swaps-id", "spurious": "swaps-spurious"} if plan.swaps else {}
@@ -118,6 +123,11 @@ def write_run(folder: Path, **changes) -> Run:
         "results": results,
     }
     record = _record(plan)
+    if not plan.first_release:
+        run = Run(folder, record, evaluation)
+        evaluation["results"] = run.summary()["results"]
+        for name, each in ood.items():
+            each["resolution"] = run.ood[name].resolution
     write_json(Folder(folder).record_file, record)
     write_json(Folder(folder).evaluation_file(plan.half), evaluation)
     return Run(folder, record, evaluation)
@@ -142,6 +152,8 @@ def _score(folder, plan, rng, sets, test, ood):
         for key, outputs in sets.items():
             top = np.sort(outputs.logits, axis=1)
             scores[key] = top[:, -1] - top[:, -2] + skill * ((key == test) + rng.normal(0, 0.1, len(top)))
+            if plan.blur is not None and key in (ood["textures"]["set"], "blurred"):
+                scores[key] -= plan.blur
             folder.write_scores(fingerprint(detector), key, scores[key])
         for name, each in ood.items():
             pair = scores[test], scores[each["set"]]

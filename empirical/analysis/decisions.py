@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from empirical.analysis.figures import outside_tiny_groups
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import UNKNOWN
 
@@ -13,13 +14,12 @@ Shares = dict[tuple[str, str], dict[str, list[float]]]  # by group and then by d
 
 
 def rejected(results: pd.DataFrame) -> Shares:
-    """By class and environment."""
+    """By class and environment, without the tiny groups."""
     shares: Shares = defaultdict(lambda: defaultdict(list))
     for row in results.drop_duplicates(["detector", "seed"]).itertuples():
         data, test = row.run.data, row.run.test.outputs
-        for y, env, share in _shares(
-            row.comparison.id_scores < row.comparison.threshold, test.y, test.env, test.weight
-        ):
+        weight = test.weight * outside_tiny_groups(test.y, test.env)
+        for y, env, share in _shares(row.comparison.id_scores < row.comparison.threshold, test.y, test.env, weight):
             if UNKNOWN not in (y, env):
                 shares[data.classes[y], data.envs[env]][row.detector].append(share)
     return shares

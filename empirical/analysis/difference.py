@@ -1,5 +1,6 @@
 """Differences in FPR95 and AUROC, with intervals that allow for both the seeds and the test images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,12 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from empirical.analysis.results import where
+from empirical.analysis.results import METRICS, where
 from empirical.analysis.studies import compare, grouped
 from empirical.store.run import Run
+from theory.bootstrap import missed_shares
 from theory.support.errors import InputError, choose
-
-METRICS = ("fpr95", "auroc")
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,21 @@ class Measured:
     """
 
     by_seed: dict[int, np.ndarray]
+    sizes: tuple[float, float] = (np.inf, np.inf)  # the effective sizes of the smallest ID set and OOD set
 
     @classmethod
     def of(cls, results: pd.DataFrame) -> Self:
         """From one detector's rows in one condition: the mean over their OOD sets, for the seeds that have them all."""
 
         def measured(row: Any) -> np.ndarray:
-            return np.column_stack(
-                [np.r_[getattr(row, name), getattr(row.comparison.for_differences, name)] for name in METRICS]
-            )
+            resampled = row.fair_comparison.resampled
+            return np.column_stack([np.r_[row.fair_fpr95, resampled.fpr95], np.r_[row.fair_auroc, resampled.auroc]])
 
-        n_sets, by_seed = results.ood_set.nunique(), grouped(results.itertuples(), lambda row: row.seed)
-        return cls(
-            {seed: np.mean(list(map(measured, rows)), axis=0) for seed, rows in by_seed.items() if len(rows) == n_sets}
-        )
+        n_sets, seeds = results.ood_set.nunique(), grouped(results.itertuples(), lambda row: row.seed)
+        by_seed = {
+            seed: np.mean(list(map(measured, rows)), axis=0) for seed, rows in seeds.items() if len(rows) == n_sets
+        }
+        return cls(by_seed, _smallest(*(each.resampled.sizes for each in results.fair_comparison)))
 
     @property
     def fpr95(self) -> float:
@@ -59,15 +60,18 @@ class Measured:
 
     def __sub__(self, other: Self) -> Self:
         """Seed by seed, for the seeds that both have."""
-        return type(self)({seed: v - other.by_seed[seed] for seed, v in self.by_seed.items() if seed in other.by_seed})
+        by_seed = {seed: values - other.by_seed[seed] for seed, values in self.by_seed.items() if seed in other.by_seed}
+        return type(self)(by_seed, _smallest(self.sizes, other.sizes))
 
     def differences(self, comparisons: int = 1) -> dict[str, Difference]:
         """The mean over seeds of each metric, with an interval widened for so many comparisons; empty without seeds."""
-        return _summed([self._stacked()], comparisons) if self.by_seed else {}
+        return _summed([self._stacked()], self.sizes, comparisons) if self.by_seed else {}
 
     def change_from(self, other: Self) -> dict[str, Difference]:
         """The difference from other networks, which share only the images with these."""
-        return _summed([self._stacked(), -other._stacked()], 1) if self.by_seed and other.by_seed else {}
+        if not (self.by_seed and other.by_seed):
+            return {}
+        return _summed([self._stacked(), -other._stacked()], _smallest(self.sizes, other.sizes), 1)
 
     def _stacked(self) -> np.ndarray:
         return np.array(list(self.by_seed.values()))
@@ -76,7 +80,10 @@ class Measured:
 def paired_difference(
     runs: Sequence[Run] | pd.DataFrame, detector: str, baseline: str, ood_set: str
 ) -> dict[str, Difference]:
-    """`detector` minus `baseline` in "fpr95" and "auroc", over runs that differ in their seed alone, or their rows."""
+    """`detector` minus `baseline` in "fpr95" and "auroc", over runs that differ in their seed alone, or their rows.
+
+    Where the set has figures at the ID images' resolution, it is those that are compared.
+    """
     rows = runs if isinstance(runs, pd.DataFrame) else pd.concat([study.frame for study in compare(runs)])
     if (settings := len(set(zip(rows.study, rows.condition, strict=True)))) != 1:
         raise InputError(f"These runs fall into {settings} settings. Give runs that differ in their seed alone.")
@@ -90,19 +97,27 @@ def paired_difference(
     return difference
 
 
-def _summed(terms: list[np.ndarray], comparisons: int) -> dict[str, Difference]:
+def _smallest(*sizes: tuple[float, float]) -> tuple[float, float]:
+    inside, outside = np.min([(np.inf, np.inf), *sizes], axis=0)
+    return inside, outside
+
+
+def _summed(terms: list[np.ndarray], sizes: tuple[float, float], comparisons: int) -> dict[str, Difference]:
     """The sum of independent means over seeds, each term being `seeds x (1 + resamples) x METRICS`.
 
     The interval is Banerjee's: the images and each term's seeds get a half-width of their own, Student's for seeds,
     and these add in squares. With two or three seeds, resampling them or pooling degrees of freedom covers too little.
+    Images of a kind that the sets missed could pull the sum towards -1 or 1, and that adds in squares too.
     """
-    level = 1 - 0.025 / comparisons
+    tail = 0.025 / comparisons
     total = np.sum([term.mean(axis=0) for term in terms], axis=0)
-    squared = special.ndtri(level) ** 2 * total[1:].var(axis=0, ddof=1)
+    squared = special.ndtri(tail) ** 2 * total[1:].var(axis=0, ddof=1)
     for term in terms:
         if (n := len(term)) > 1:
-            squared += special.stdtrit(n - 1, level) ** 2 * term[:, 0].var(axis=0, ddof=1) / n
-    return {
-        name: Difference(float(mean), (float(mean - half), float(mean + half)), min(map(len, terms)))
-        for name, mean, half in zip(METRICS, total[0], np.sqrt(squared), strict=True)
-    }
+            squared += special.stdtrit(n - 1, tail) ** 2 * term[:, 0].var(axis=0, ddof=1) / n
+    found = {}
+    for name, mean, half in zip(METRICS, total[0].tolist(), np.sqrt(squared), strict=True):
+        missed = missed_shares(*sizes, tail)[name]
+        interval = mean - math.hypot(half, missed * (1 + mean)), mean + math.hypot(half, missed * (1 - mean))
+        found[name] = Difference(mean, interval, min(map(len, terms)))
+    return found

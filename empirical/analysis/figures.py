@@ -1,77 +1,89 @@
 """One run's figures, from its stored logits and scores."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from empirical.data.groups import group_numbers
+from empirical.data.groups import group_numbers, tiny_groups
 from empirical.data.image_sets import UNKNOWN
-from empirical.store.run import Run, StoredOOD
+from empirical.store.results import Sides, figures, matched_figures, resampled
+from empirical.store.run import Run
 from empirical.store.schema import Result, SetOutputs
-from theory.bootstrap import RESAMPLES, Resampled, bootstrap, interval
-from theory.metrics import auroc, ood_metrics, threshold
+from empirical.store.sets import StoredOOD
+from theory.bootstrap import Resampled
+from theory.metrics import auroc, threshold
 
 CONTROL_TOLERANCE = 0.1  # how far from one half the control's AUROC may lie before resizing is said to matter
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One detector of one run, on the ID test images against one OOD set."""
+    """One detector of one run, on the ID test images against one OOD set; if `matched`, at one resolution."""
 
     run: Run
     detector: str
     ood_set: str
+    matched: bool = False
 
     @property
     def ood(self) -> StoredOOD:
         return self.run.ood[self.ood_set]
 
     @property
+    def sides(self) -> Sides:
+        matched = self.run.matched(self.detector, self.ood_set) if self.matched else None
+        return matched or (self.run.test, self.ood)
+
+    @property
     def id_scores(self) -> np.ndarray:
-        return self.run.test.scores(self.detector).astype(np.float64)
+        return self.sides[0].scores(self.detector).astype(np.float64)
 
     @property
     def ood_scores(self) -> np.ndarray:
-        return self.ood.scores(self.detector).astype(np.float64)
+        return self.sides[1].scores(self.detector).astype(np.float64)
 
     @cached_property
     def threshold(self) -> float:
         """The score that 95% of the ID images reach."""
-        return threshold(self.id_scores, self.run.test.outputs.weight)
-
-    def resampled(self, resamples: int = RESAMPLES) -> Resampled:
-        inside, outside = self.run.test.outputs, self.ood.outputs
-        compared = self.id_scores, self.ood_scores, inside.weight, outside.weight
-        return bootstrap(*compared, id_sources=inside.source, ood_sources=outside.source, resamples=resamples)
+        return threshold(self.id_scores, self.sides[0].outputs.weight)
 
     @cached_property
-    def for_differences(self) -> Resampled:
-        """Fewer resamples: a difference uses only their variance."""
-        return self.resampled(256)
+    def resampled(self) -> Resampled:
+        """For differences, which use only the variance and so need few resamples."""
+        return resampled(self.sides, self.detector, 256)
 
-    def result(self) -> Result:
-        id_scores, id_weight, control = self.id_scores, self.run.test.outputs.weight, self.ood.control
-        resampled = self.resampled()
-        return Result(
-            detector=self.detector,
-            ood_set=self.ood_set,
-            ood_type=self.ood.type,
-            **asdict(ood_metrics(id_scores, self.ood_scores, id_weight, self.ood.outputs.weight)),
-            fpr95_ci=list(interval(resampled.fpr95)),
-            auroc_ci=list(interval(resampled.auroc)),
-            control_auroc=auroc(id_scores, control.scores(self.detector), id_weight, control.outputs.weight),
-        )
+
+def result(run: Run, detector: str, ood_set: str) -> Result:
+    test, ood = run.test, run.ood[ood_set]
+    scores = test.scores(detector), ood.control.scores(detector)
+    return Result(
+        detector=detector,
+        ood_set=ood_set,
+        ood_type=ood.type,
+        **figures((test, ood), detector),
+        control_auroc=auroc(*scores, test.outputs.weight, ood.control.outputs.weight),
+        **matched_figures(run.matched(detector, ood_set), detector),
+    )
 
 
 def accuracy(outputs: SetOutputs) -> float:
     return float(np.average(outputs.logits.argmax(axis=1) == outputs.y, weights=outputs.weight))
 
 
+def outside_tiny_groups(y: np.ndarray, env: np.ndarray) -> np.ndarray:
+    """Which images count towards the worst group and the reliance test."""
+    _, first, group = np.unique(group_numbers(y, env), return_index=True, return_inverse=True)
+    tiny = set(tiny_groups(y, env))
+    return np.array([pair not in tiny for pair in zip(y[first], env[first], strict=True)], bool)[group]
+
+
 def worst_group_accuracy(outputs: SetOutputs) -> float:
-    _, group = np.unique(group_numbers(outputs.y, outputs.env), return_inverse=True)
-    return float((np.bincount(group, outputs.logits.argmax(axis=1) == outputs.y) / np.bincount(group)).min())
+    """Tiny groups are left out."""
+    used = outside_tiny_groups(outputs.y, outputs.env)
+    _, group = np.unique(group_numbers(outputs.y, outputs.env)[used], return_inverse=True)
+    return float((np.bincount(group, (outputs.logits.argmax(axis=1) == outputs.y)[used]) / np.bincount(group)).min())
 
 
 def cross_entropy(outputs: SetOutputs) -> float:
@@ -87,7 +99,3 @@ def follow_rate(sets: Iterable[StoredOOD], favours: Sequence[int]) -> float | No
         favoured = np.where(outputs.env == UNKNOWN, UNKNOWN, np.take(favours, outputs.env))
         follows += (outputs.logits.argmax(axis=1) == favoured)[favoured != UNKNOWN].tolist()
     return float(np.mean(follows)) if follows else None
-
-
-def results_on(run: Run, ood_set: str, detectors: Sequence[str]) -> list[Result]:
-    return [Comparison(run, detector, ood_set).result() for detector in detectors]

@@ -1,12 +1,15 @@
 """The numbers behind a report's opening answers, each with the interval that says how firm it is."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import pandas as pd
 
 from empirical.analysis.difference import Difference, Measured
 from empirical.analysis.results import where
 from empirical.analysis.studies import TYPE_NAMES, Study
+
+MOST_ACCEPTED = 0.2  # a detector is fit to use if it accepts no more than this of each type of OOD
 
 
 class Unanswerable(Exception):
@@ -34,7 +37,7 @@ class Trend:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The detectors at the study's focus, by FPR95 on one type of OOD."""
+    """The detectors at the study's focus by FPR95 on one type of OOD, from the best that is fit to use onwards."""
 
     ood_type: str
     best: str
@@ -80,16 +83,31 @@ def ranking(study: Study) -> Ranking:
     focus = study.focus
     kind = "spurious" if scored_sets(focus, study.reference_detector, "spurious") else "nonspurious"
     sets = scored_sets(focus, study.reference_detector, kind)
-    if len(ranked := mean_fpr95(focus.means, sets).index) < 2:
-        raise Unanswerable("No two detectors were scored on the same sets.")
+    ranked, fit = list(mean_fpr95(focus.means, sets).index), fit_detectors(study)
+    ranked = list(dropwhile(lambda name: name not in fit, ranked))
+    if not ranked:
+        raise Unanswerable("No detector that is fit to use was scored on all the sets.")
     leader, *rest = (Measured.of(where(focus.results, detector=name, ood_set=sets)) for name in ranked)
+    if not leader.by_seed:
+        raise Unanswerable("No run was scored on all the OOD sets.")
     # The truly best detector is ruled out only if it loses one of its comparisons with the others.
     gaps = {name: (other - leader).differences(len(rest)) for name, other in zip(ranked[1:], rest, strict=True)}
-    if not (behind := {name: found["fpr95"] for name, found in gaps.items() if found}):
-        raise Unanswerable("No two detectors were scored on the same runs.")
+    behind = {name: found["fpr95"] for name, found in gaps.items() if found}
     by_r = where(study.means, objective=study.objectives[0]).groupby("r")
     best_by_r = {r: name for r, means in by_r for name in mean_fpr95(means, sets).index[:1]}
     return Ranking(kind, ranked[0], leader.fpr95, behind, best_by_r)
+
+
+def weakest_types(study: Study) -> pd.DataFrame:
+    """For each detector at the focus, the type of OOD that it accepts most of: a mean over that type's sets."""
+    by_type = study.focus.means.groupby(["detector", "ood_type"], sort=False)
+    rates = by_type[["fair_fpr95", "fair_fpr95_low", "fair_fpr95_high"]].mean().reset_index()
+    return rates.sort_values("fair_fpr95", kind="stable").drop_duplicates("detector", keep="last")
+
+
+def fit_detectors(study: Study) -> list[str]:
+    weakest = weakest_types(study)
+    return list(weakest.detector[weakest.fair_fpr95 <= MOST_ACCEPTED])
 
 
 def scored_sets(study: Study, detector: str, ood_type: str) -> list[str]:
@@ -99,5 +117,5 @@ def scored_sets(study: Study, detector: str, ood_type: str) -> list[str]:
 def mean_fpr95(means: pd.DataFrame, sets: list[str], by: str = "detector") -> pd.Series:
     """The mean over the sets, for each detector or r that has them all. The lowest is first; AUROC breaks ties."""
     groups = where(means, ood_set=sets).groupby(by, sort=False)
-    complete = groups[["fpr95", "auroc"]].mean()[groups.size() == len(sets)]
-    return complete.sort_values(["fpr95", "auroc"], ascending=[True, False]).fpr95
+    complete = groups[["fair_fpr95", "fair_auroc"]].mean()[groups.size() == len(sets)]
+    return complete.sort_values(["fair_fpr95", "fair_auroc"], ascending=[True, False]).fair_fpr95

@@ -3,30 +3,25 @@
 Every comparison is made within a true class, so that an environment's own mix of classes cannot pass for reliance.
 """
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from empirical.data.groups import group_sums
+from empirical.analysis.accuracy import MOST_LISTED, GroupAccuracy, group_accuracies
+from empirical.analysis.chance import guessing, misbehaviour
+from empirical.analysis.figures import outside_tiny_groups
+from empirical.analysis.shifts import Partition, Strata
 from empirical.store.run import Run
 from empirical.store.schema import SetOutputs
 from theory.support.errors import listing
 
 ALPHA = 0.01  # the chance that any shift at all is flagged in a network that ignores the environment
 NEGLIGIBLE = 0.05  # of the margin between classes. Swaps are so precise that a far smaller shift would be flagged.
-
-
-@dataclass(frozen=True)
-class GroupAccuracy:
-    """The test images of one class in one environment."""
-
-    label: str
-    env: str
-    count: int
-    accuracy: float | None
-    accuracy_ci: tuple[float, float] | None  # Wilson, 95%
+UTMOST = 0.5  # the shift in a share that is 0 in one environment and 1 in the other
+ENVIRONMENT = "the environment"
 
 
 @dataclass(frozen=True)
@@ -44,24 +39,43 @@ class Shift:
         return self.ci[0] > 0 or self.ci[1] < 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Reliance:
-    paired: bool  # true if the same images were shown in every environment
-    groups: list[GroupAccuracy]
+    """For an attribute, `envs` holds the values that it can take."""
+
+    subject: str = ENVIRONMENT  # or the attribute's name
+    held_fixed: list[str] = field(default_factory=list)
+    classes: list[str]
+    envs: list[str]
+    paired: bool = False  # true if the same images were shown in every environment
+    groups: list[GroupAccuracy] = field(default_factory=list)
     predictions: list[Shift]  # share of images predicted as the class, all true classes weighing the same
     logits: list[Shift]  # the class's logit, less the mean of the image's logits
     accuracies: list[Shift]  # accuracy on the class
-    spurious: list[Shift]  # share of spurious OOD predicted as the class; only from swaps
+    spurious: list[Shift] = field(default_factory=list)  # share of spurious OOD predicted as the class; from swaps
     margin: float  # how much higher a class's logit is on its own images than on the others'
+    largest_possible: float  # the largest shift in `predictions` that the images do not rule out
+    attributes: list["Reliance"] = field(default_factory=list)
+    problem: str | None = None  # with the network itself, which leaves no verdict
 
     @property
     def empty(self) -> list[str]:
-        return [f"{group.label} in {group.env}" for group in self.groups if not group.count]
+        seen = {(group.label, group.env) for group in self.groups if group.count}
+        return [f"{label} in {env}" for label, env in product(self.classes, self.envs) if (label, env) not in seen]
+
+    @property
+    def tiny(self) -> list[str]:
+        return [f"{group.label} in {group.env}" for group in self.groups if group.tiny]
 
     @property
     def relies(self) -> bool | None:
-        """None if no class was seen in two environments."""
-        return bool(self.findings) if self.predictions else None
+        """On the environment or on any attribute. None if that cannot be told, and `verdict` then says why."""
+        if self.problem:
+            return None
+        if self.findings or any(each.findings for each in self.attributes):
+            return True
+        apart = self.attributes if self.held_fixed else []  # otherwise, the environments combine the attributes
+        return None if any(each._too_few for each in [self, *apart]) else False
 
     @property
     def findings(self) -> list[str]:
@@ -80,30 +94,52 @@ class Reliance:
 
     @property
     def verdict(self) -> str:
-        if self.relies is None:
-            words = "Cannot tell whether the network relies on the environment: no class has test images in two."
-        elif not self.relies:
-            reach = max(abs(end) for shift in self.predictions for end in shift.ci)
-            words = "No evidence that the network relies on the environment. "
-            words += f"These images rule out shifts in a class's share of predictions above {100 * reach:.1f} points."
-        elif _largest(self.predictions + self.accuracies):
-            words = " ".join(["The network relies on the environment.", *self.findings])
-        elif _largest(self.spurious):
-            words = "The network relies on the environment when it sees no known class. "
-            words += " ".join(["No shift in its ID predictions is clear.", *self.findings])
-        else:
-            words = "The network's confidence relies on the environment, though no shift in its predictions is clear. "
-            words += self.findings[0]
-        return words + (f" No test images of: {listing(self.empty)}." if self.empty else "")
+        if self.problem:
+            return f"Cannot tell whether the network relies on {self.subject}: {self.problem}"
+        words = [each._words for each in sorted([self, *self.attributes], key=lambda each: not each.findings)]
+        if self.tiny:
+            words.append(f"Left out, for too few test images: {listing(self.tiny)}.")
+        if self.groups and (empty := self.empty):
+            words.append(f"No test images of: {listing(empty)}.")
+        return " ".join(words)
 
     def to_json(self) -> dict[str, Any]:
-        return {"relies": self.relies, "verdict": self.verdict, "empty_groups": self.empty, **asdict(self)}
+        told: dict[str, Any] = {"relies": self.relies, "verdict": self.verdict}
+        if self.groups:
+            told |= {"empty_groups": self.empty, "tiny_groups": self.tiny}
+        attributes = {each.subject: each.to_json() for each in self.attributes}
+        return told | asdict(replace(self, attributes=[])) | {"attributes": attributes}
+
+    @property
+    def _too_few(self) -> str | None:
+        if not self.predictions:
+            return "no class has enough test images in two" + ("" if self.subject == ENVIRONMENT else " of its values")
+        return "the test images come from too few sources" if self.largest_possible >= UTMOST else None
+
+    @property
+    def _words(self) -> str:
+        subject = self.subject + (f" (with {listing(self.held_fixed)} held fixed)" if self.held_fixed else "")
+        if _largest(self.predictions + self.accuracies):
+            return " ".join([f"The network relies on {subject}.", *self.findings])
+        if _largest(self.spurious):
+            words = f"The network relies on {subject} when it sees no known class."
+            return " ".join([words, "No shift in its ID predictions is clear.", *self.findings])
+        if self.findings:
+            words = f"The network's confidence relies on {subject}, though no shift in its predictions is clear."
+            return f"{words} {self.findings[0]}"
+        if self._too_few:
+            return f"Cannot tell whether the network relies on {subject}: {self._too_few}."
+        return (
+            f"No evidence that the network relies on {subject}. These images rule out shifts in a class's share of "
+            f"predictions above {100 * self.largest_possible:.1f} points."
+        )
 
 
 def reliance(run: Run) -> Reliance:
     """Measure a run's reliance, on swaps if it has them and otherwise between groups of test images."""
     swaps = {kind: stored.outputs for kind, stored in run.swaps.items()}
-    return measure(run.test.outputs, run.data.classes, run.data.envs, swaps.get("id"), swaps.get("spurious"))
+    names = run.data.classes, run.data.envs
+    return measure(run.test.outputs, *names, swaps.get("id"), swaps.get("spurious"), run.attributes)
 
 
 def measure(
@@ -112,130 +148,86 @@ def measure(
     envs: list[str],
     swaps: SetOutputs | None = None,
     ood_swaps: SetOutputs | None = None,
+    attributes: Mapping[str, list[str]] = {},
 ) -> Reliance:
-    shown = swaps or test
-    known = (shown.y >= 0) & (shown.env >= 0)
-    logits, y, env = shown.logits[known].astype(np.float64), shown.y[known], shown.env[known]
-    source = shown.source[known] if swaps else None
-    shape = len(classes), len(envs)
-    shares = _Contrasts(_predicted(logits), y, env, source, shape, binary=True)
-    centred = _Contrasts(logits - logits.mean(axis=1, keepdims=True), y, env, source, shape, binary=False)
+    """Each of the `attributes`, given with the values that it can take, is tested with the others held fixed."""
+    labels = {name: test.attributes[name] for name in attributes}
+    combined = len(labels) > 1 and _alike(test.env, *labels.values())
+    if not combined:
+        labels = {name: values for name, values in labels.items() if not _alike(test.env, values)}
+    factors, alpha = labels if combined else {ENVIRONMENT: test.env, **labels}, ALPHA / (1 + len(labels))
 
+    def on_attribute(name: str) -> Reliance:
+        others = {other: values for other, values in factors.items() if other != name}
+        return replace(_test(replace(test, env=labels[name]), classes, attributes[name], alpha, others), subject=name)
+
+    found = replace(
+        _test(swaps or test, classes, envs, alpha, {} if combined or swaps else labels, ood_swaps),
+        paired=swaps is not None,
+        groups=group_accuracies(test, classes, envs),
+        attributes=[on_attribute(name) for name in labels],
+    )
+    if problem := misbehaviour(test, classes) or (found.relies is False and guessing(test, classes)):
+        return replace(found, problem=problem, attributes=[replace(each, problem=problem) for each in found.attributes])
+    return found
+
+
+def _test(
+    shown: SetOutputs,
+    classes: list[str],
+    envs: list[str],
+    alpha: float,
+    held_fixed: Mapping[str, np.ndarray],
+    ood_swaps: SetOutputs | None = None,
+) -> Reliance:
     # With two classes one's shift is minus the other's, and likewise with two environments.
     kinds = 3 if ood_swaps else 2
     tests = (kinds * (1 if len(classes) == 2 else len(classes)) + len(classes)) * (1 if len(envs) == 2 else len(envs))
-    tail = ALPHA / 2 / max(tests, 1)
+    tail = alpha / 2 / max(tests, 1)
+
+    stratum = Partition(shown.y, *held_fixed.values()).part
+    used = (shown.y >= 0) & (shown.env >= 0) & outside_tiny_groups(stratum, shown.env)
+    logits, y = shown.logits[used].astype(np.float64), shown.y[used]
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    strata = Strata(y, stratum[used], shown.env[used], shown.source[used])
+    predictions = strata.over_classes(_predicted(logits), tail, shares=True)
     spurious = []
     if ood_swaps:
         alike = np.zeros_like(ood_swaps.env)
-        ood = _Contrasts(
-            _predicted(ood_swaps.logits), alike, ood_swaps.env, ood_swaps.source, (1, len(envs)), binary=True
-        )
-        spurious = ood.over_classes(classes, envs, tail)
+        outside = Strata(alike, alike, ood_swaps.env, ood_swaps.source)
+        spurious = _named(outside.over_classes(_predicted(ood_swaps.logits), tail, shares=True), classes, envs)
     return Reliance(
-        paired=swaps is not None,
-        groups=groups(test, classes, envs),
-        predictions=shares.over_classes(classes, envs, tail),
-        logits=centred.over_classes(classes, envs, tail),
-        accuracies=shares.within_classes(classes, envs, tail),
+        held_fixed=list(held_fixed),
+        classes=classes,
+        envs=envs,
+        predictions=_named(predictions, classes, envs),
+        logits=_named(strata.over_classes(centred, tail, shares=False), classes, envs),
+        accuracies=_named(strata.within_classes(logits.argmax(axis=1) == y, tail), classes, envs),
         spurious=spurious,
-        margin=centred.margin(),
+        margin=strata.margin(centred),
+        largest_possible=float(np.max(np.abs(predictions["shift"]) + predictions["half_width"], initial=0)),
     )
 
 
-def groups(test: SetOutputs, classes: list[str], envs: list[str]) -> list[GroupAccuracy]:
-    shape = len(classes), len(envs)
-    counts = group_sums(np.ones(len(test.y)), test.y, test.env, shape)
-    right = group_sums(test.logits.argmax(axis=1) == test.y, test.y, test.env, shape)
-    return [_group(classes[y], envs[g], int(right[y, g]), int(counts[y, g])) for y, g in np.ndindex(shape)]
-
-
-class _Contrasts:
-    """Each group's mean of some columns against the mean over its class's groups: `classes x envs x columns`."""
-
-    def __init__(
-        self,
-        values: np.ndarray,
-        y: np.ndarray,
-        env: np.ndarray,
-        source: np.ndarray | None,
-        shape: tuple[int, int],
-        binary: bool,
-    ) -> None:
-        counts = group_sums(np.ones((len(y), 1)), y, env, shape)
-        n, self.seen = np.maximum(counts, 1), counts > 0
-        n_envs = np.maximum(self.seen.sum(axis=1, keepdims=True), 1)
-        self.usable = self.seen & (n_envs > 1)
-        self.mean = group_sums(values, y, env, shape) / n
-        self.shift = (self.mean - self.mean.sum(axis=1, keepdims=True) / n_envs) * self.usable
-
-        if source is not None:
-            _, index, renderings = np.unique(source, return_inverse=True, return_counts=True)
-            totals = group_sums(values, index, np.zeros_like(index), (len(renderings), 1))[:, 0]
-            values = values - (totals / renderings[:, None])[index]
-        scatter = group_sums((values - (group_sums(values, y, env, shape) / n)[y, env]) ** 2, y, env, shape)
-        # A small group can show no spread by luck, so each gets one more observation with a typical spread.
-        pooled = 1.0 if binary else scatter.sum(axis=1, keepdims=True) / np.maximum((n - 1).sum(1, keepdims=True), 1)
-        own = (scatter + pooled) / n**2 * self.usable
-        freedom = np.inf if binary else np.maximum(n - 1, 1)
-        if source is None:
-            self.variance = (1 - 2 / n_envs) * own + own.sum(axis=1, keepdims=True) / n_envs**2
-            welch_terms = own**2 / freedom
-            self.welch_terms = (1 - 1 / n_envs) ** 4 * welch_terms + (
-                welch_terms.sum(axis=1, keepdims=True) - welch_terms
-            ) / n_envs**4
-        else:
-            self.variance, self.welch_terms = own, own**2 / freedom
-        if not binary:  # nothing is known of the spread in a class that has one image per environment
-            self.usable = self.usable & (counts.max(axis=1, keepdims=True) > 1)
-
-    def over_classes(self, classes: list[str], envs: list[str], tail: float) -> list[Shift]:
-        """Average over the true classes that each environment shares with another."""
-        present, shifts = self.seen.any(axis=(1, 2)), []
-        for g in np.flatnonzero(self.usable.any(axis=(0, 2))):
-            rows = self.usable[:, g, 0]
-            half = _half_width(self.variance[rows, g].sum(0), self.welch_terms[rows, g].sum(0), tail) / rows.sum()
-            levels = self.mean[present, g].mean(axis=0) if self.seen[present, g].all() else [None] * len(classes)
-            columns = zip(classes, levels, self.shift[rows, g].mean(axis=0), half, strict=True)
-            shifts += [_shift(label, envs[g], level, shift, reach) for label, level, shift, reach in columns]
-        return shifts
-
-    def within_classes(self, classes: list[str], envs: list[str], tail: float) -> list[Shift]:
-        """Each true class's own column."""
-        y, g = np.nonzero(self.usable[..., 0])
-        half = _half_width(self.variance[y, g, y], self.welch_terms[y, g, y], tail)
-        cells = zip(y, g, self.mean[y, g, y], self.shift[y, g, y], half, strict=True)
-        return [_shift(classes[label], envs[env], *cell) for label, env, *cell in cells]
-
-    def margin(self) -> float:
-        present = self.seen.any(axis=(1, 2))
-        means = (self.mean.sum(axis=1)[present] / self.seen.sum(axis=1)[present])[:, present]
-        own = np.eye(len(means), dtype=bool)
-        return float(means[own].mean() - means[~own].mean()) if len(means) > 1 else 0.0
+def _alike(env: np.ndarray, *attributes: np.ndarray) -> bool:
+    """Do the attributes, taken together, sort the images as the environment does?"""
+    return len({len(Partition(*labels).sizes) for labels in ([env], attributes, [env, *attributes])}) == 1
 
 
 def _predicted(logits: np.ndarray) -> np.ndarray:
     return (logits.argmax(axis=1)[:, None] == np.arange(logits.shape[1])).astype(np.float64)
 
 
-def _half_width(variance: np.ndarray, welch_terms: np.ndarray, tail: float) -> np.ndarray:
-    """Of Welch's interval. `welch_terms` sums each part of the variance, squared, over its degrees of freedom."""
-    freedom = np.divide(variance**2, welch_terms, out=np.full(variance.shape, 1e9), where=welch_terms > 0)
-    return np.sqrt(variance) * special.stdtrit(freedom, 1 - tail)
-
-
-def _shift(label: str, env: str, level: float | None, shift: float, half: float) -> Shift:
-    half += 1e-9  # rounding error is no evidence
-    return Shift(label, env, level and float(level), float(shift), (float(shift - half), float(shift + half)))
-
-
-def _group(label: str, env: str, hits: int, n: int) -> GroupAccuracy:
-    if not n:
-        return GroupAccuracy(label, env, 0, None, None)
-    z = special.ndtri(0.975)
-    centre, half = hits + z**2 / 2, z * np.sqrt(hits * (n - hits) / n + z**2 / 4)
-    low, high = np.clip([(centre - half) / (n + z**2), (centre + half) / (n + z**2)], 0, 1).tolist()
-    return GroupAccuracy(label, env, n, hits / n, (low, high))
+def _named(shifts: np.ndarray, classes: Sequence[str], envs: Sequence[str]) -> list[Shift]:
+    """Of very many, those of the classes with the clearest shifts."""
+    shifts["half_width"] += 1e-9  # rounding error is no evidence
+    if len(shifts) > MOST_LISTED:
+        clearest = dict.fromkeys(shifts["label"][np.argsort(-np.abs(shifts["shift"]) / shifts["half_width"])].tolist())
+        shifts = shifts[np.isin(shifts["label"], list(clearest)[: max(MOST_LISTED // len(envs), 1)])]
+    return [
+        Shift(classes[label], envs[env], None if np.isnan(level) else level, shift, (shift - half, shift + half))
+        for label, env, level, shift, half in shifts.tolist()
+    ]
 
 
 def _largest(shifts: list[Shift]) -> Shift | None:

@@ -16,14 +16,16 @@ from empirical.store.schema import Result
 AUDIT = "audit"  # stands in for the objective of a network that was trained elsewhere
 ACCURACIES = ["accuracy", "worst_group_accuracy", "follow_rate"]
 RUN_COLUMNS = ["run", "dataset", "arch", "objective", "r", "seed", *ACCURACIES]
-INTERVAL_ENDS = ["fpr95_low", "fpr95_high", "auroc_low", "auroc_high"]
-RESULT_COLUMNS = ["comparison", *(field.name for field in fields(Result)), *INTERVAL_ENDS]
+METRICS = ("fpr95", "auroc")
+MATCHED = ("matched_fpr95", "matched_auroc")
+INTERVAL_ENDS = [f"{name}_{end}" for name in METRICS + MATCHED for end in ("low", "high")]
+RESULT_COLUMNS = ["comparison", "resolution", *(field.name for field in fields(Result)), *INTERVAL_ENDS]
 
 
 def results_frame(runs: Iterable[Run]) -> pd.DataFrame:
     """A run with no detector or no OOD set has one row, in which the result columns are empty."""
     frame = pd.DataFrame([row for run in runs for row in _rows(run)], columns=RUN_COLUMNS + RESULT_COLUMNS)
-    return frame.astype(dict.fromkeys(["r", "follow_rate", "fpr95", "auroc", "control_auroc", *INTERVAL_ENDS], float))
+    return frame.astype(dict.fromkeys(["r", "follow_rate", "control_auroc", *METRICS, *MATCHED, *INTERVAL_ENDS], float))
 
 
 def where(frame: pd.DataFrame, **values: Any) -> pd.DataFrame:
@@ -56,7 +58,9 @@ def _rows(run: Run) -> Iterator[dict[str, Any]]:
         **{name: getattr(run, name) for name in ACCURACIES},
     }
     for result in run.results:
-        ends = dict(zip(INTERVAL_ENDS, [*result.fpr95_ci, *result.auroc_ci], strict=True))
-        yield facts | vars(result) | ends | {"comparison": Comparison(run, result.detector, result.ood_set)}
+        row: dict[str, Any] = facts | vars(result) | {"resolution": run.ood[result.ood_set].resolution}
+        for name in METRICS + MATCHED:
+            row[f"{name}_low"], row[f"{name}_high"] = row[f"{name}_ci"] or (None, None)
+        yield row | {"comparison": Comparison(run, result.detector, result.ood_set)}
     if not run.results:
         yield facts

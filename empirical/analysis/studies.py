@@ -3,20 +3,21 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from empirical.analysis.figures import CONTROL_TOLERANCE
-from empirical.analysis.results import ACCURACIES, AUDIT, INTERVAL_ENDS, over_seeds, results_frame, where
+from empirical.analysis.results import ACCURACIES, AUDIT, METRICS, over_seeds, results_frame, where
 from empirical.fingerprint import fingerprint
 from empirical.settings import DECLARED, NETWORK, PIXELS, WEIGHTS, affecting
 from empirical.store.run import Run
 
 TYPE_NAMES = {"spurious": "spurious", "nonspurious": "non-spurious"}
 CONDITION = ["condition", "objective", "r"]
+WITH_INTERVALS = [f"{metric}{part}" for metric in METRICS for part in ("", "_low", "_high")]
 
 _PATH = re.compile(r"(?<!\S)(~|\.\.?|[A-Za-z]:)?[/\\]\S.*|(?<==)[^@]*[/\\][^@]*")  # rooted, or an option's value
 
@@ -30,6 +31,9 @@ class Study:
 
     `frame` has their rows of the results frame, with a `study` and a `condition`: an objective at one r, such as
     "erm, r = 0.9". The runs of one condition differ in their seed alone. ERM comes first, and r rises.
+
+    An OOD set is `matched` if all its rows have figures at one resolution. The columns that start with `fair_` hold
+    those figures for such a set, and the plain ones for any other. Whatever compares or recommends uses these.
     """
 
     title: str
@@ -53,10 +57,18 @@ class Study:
 
     @cached_property
     def means(self) -> pd.DataFrame:
-        """A row for each condition, detector and OOD set; `confounded` if resizing alone moves the scores."""
-        by = [*CONDITION, "detector", "ood_set", "ood_type"]
-        means = over_seeds(self.results, by, ["fpr95", "auroc", "control_auroc", *INTERVAL_ENDS])
-        return means.assign(confounded=(means.control_auroc - 0.5).abs() > CONTROL_TOLERANCE)
+        """A row for each condition, detector and OOD set; `confounded` if resizing may be behind its fair figures."""
+        by = [*CONDITION, "detector", "ood_set", "ood_type", "matched"]
+        means = over_seeds(self.results, by, [*METRICS, "control_auroc", *(f"fair_{name}" for name in WITH_INTERVALS)])
+        reacts = (means.control_auroc - 0.5).abs() > CONTROL_TOLERANCE
+        sharper = means.ood_set.isin(
+            self.results.ood_set[self.results.resolution == "higher"]
+        )  # which no control shows
+        return means.assign(confounded=(reacts | sharper) & ~means.matched)
+
+    @cached_property
+    def matched_sets(self) -> list[str]:
+        return list(self.results.ood_set[self.results.matched].unique())
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -117,6 +129,12 @@ def compare(runs: Sequence[Run]) -> list[Study]:
     frame["ood_set"] = _named(scored, "ood_set", (each.ood.fingerprint for each in scored.comparison))
     frame["condition"] = list(map(_condition, frame.objective, frame.r))
 
+    frame["matched"] = frame.matched_fpr95.notna().groupby([frame.study, frame.ood_set], dropna=False).transform("all")
+    for name in WITH_INTERVALS:
+        frame[f"fair_{name}"] = frame[f"matched_{name}"].where(frame.matched, frame[name])
+    pairs = zip(frame.comparison, frame.matched, strict=True)
+    frame["fair_comparison"] = [replace(each, matched=True) if matched else each for each, matched in pairs]
+
     order = frame.assign(other=frame.objective != "erm").sort_values(["other", "objective", "r", "seed"]).index
     rows = frame.loc[order].drop_duplicates(["study", "condition", "seed", "detector", "ood_set"]).groupby("study")
     return [Study(title, rows.get_group(title)) for title in titles]
@@ -145,7 +163,7 @@ def hyperparameters(run: Run) -> dict[str, Any]:
 
 
 def _setting(run: Run) -> Hashable:
-    network = run.path if run.audit else run.record["recipe"]
+    network = run.path if run.audit else run.recipe
     return run.data.name, run.data.origin, run.data.variant, run.settings.protocol, run.settings.half, network
 
 

@@ -169,7 +169,7 @@ def _stand_ins(cell: Cell, rows: pd.DataFrame) -> list[Cell]:
 
 def _fill(cell: Cell, rows: pd.DataFrame) -> Cell:
     first = rows.run.iloc[0]
-    faithful = first.evaluation["as_in_paper"]
+    faithful = first.as_in_paper
     if cell.metric != "accuracy":
         sets = {
             name: ood.spec

@@ -7,7 +7,17 @@ import numpy as np
 import pandas as pd
 
 from empirical.analysis.difference import Difference
-from empirical.analysis.findings import Unanswerable, gap, mean_fpr95, ranking, scored_sets, trend
+from empirical.analysis.findings import (
+    MOST_ACCEPTED,
+    Unanswerable,
+    fit_detectors,
+    gap,
+    mean_fpr95,
+    ranking,
+    scored_sets,
+    trend,
+    weakest_types,
+)
 from empirical.analysis.reliance import Reliance
 from empirical.analysis.results import where
 from empirical.analysis.studies import TYPE_NAMES, Study
@@ -15,6 +25,8 @@ from empirical.report.content import count
 from theory.support.errors import listing
 
 UNSURE = "Cannot tell"
+NONE_FIT = "No detector is fit"
+WORTH_TRYING = ("contrast", "mahalanobis++", "knn")  # the strongest in docs/detectors.md
 ONE_SEED = "With one seed, the interval covers the test images but not the luck of training."
 
 
@@ -54,11 +66,14 @@ def _how_much_worse(study: Study) -> Answer:
     headline = f"{_size(difference)} {'worse' if difference.mean > 0 else 'better'}" if difference.clear else UNSURE
     detail = (
         f"At a threshold that keeps 95% of ID images, {detector} accepts {found.spurious:.1%} of spurious OOD and "
-        f"{found.nonspurious:.1%} of non-spurious OOD ({_of(study, difference)}). The gap is {_points(difference)}."
+        f"{found.nonspurious:.1%} of non-spurious OOD ({_of(study, difference.seeds)}). "
+        f"The gap is {_points(difference)}."
     )
+    if study.focus.matched_sets:
+        detail += f" Resolutions are matched for {listing(study.focus.matched_sets)}."
     if len(others) > 1:
         detail += f" Over {len(others)} detectors it runs from {others.min():+z.0f} to {others.max():+z.0f}."
-    return Answer(headline, detail, _caveats(study, study.focus.means, detector, difference))
+    return Answer(headline, detail, _caveats(study, study.focus.means, detector, difference.seeds))
 
 
 def _grows_with_r(study: Study) -> Answer:
@@ -77,7 +92,7 @@ def _grows_with_r(study: Study) -> Answer:
         detail += f" The gap to non-spurious OOD changes by {_points(found.widening)}."
 
     ends = {"objective": study.objectives[0], "r": [rs[0], rs[-1]]}
-    caveats = _caveats(study, where(study.means, ood_type="spurious", **ends), detector, change)
+    caveats = _caveats(study, where(study.means, ood_type="spurious", **ends), detector, change.seeds)
     first, last = where(study.networks, **ends).drop_duplicates("r").run
     if first.test.fingerprint != last.test.fingerprint:
         caveats.append("The ID test set changes with r too.")
@@ -88,25 +103,46 @@ def _grows_with_r(study: Study) -> Answer:
 
 
 def _which_detector(study: Study) -> Answer:
+    if study.focus.means.empty:
+        raise Unanswerable(f"No detector was scored on {study.focus.title}.")
+    if not (fit := fit_detectors(study)):
+        return _none_fit(study)
     found = ranking(study)
-    best, tied = found.best, found.tied
-    runner_up, lead = next(iter(found.behind.items()))
+    best, tied = found.best, [name for name in found.tied if name in fit]
+    seeds = int(where(study.focus.means, detector=best).seeds.min())
     headline = " or ".join([best, *tied]) if len(tied) < 3 else f"{best}, or one of {len(tied)} others"
     detail = (
-        f"{best} accepts the least {TYPE_NAMES[found.ood_type]} OOD, {found.fpr95:.1%} ({_of(study, lead)}). "
-        f"Next is {runner_up}, with {_points(lead)}, allowing for the number of detectors."
+        f"Of the detectors that are fit to use, {best} accepts the least {TYPE_NAMES[found.ood_type]} OOD, "
+        f"{found.fpr95:.1%} ({_of(study, seeds)})."
     )
-    if tied:
-        detail += f" The lead over {listing(tied)} is not clear."
+    for runner_up, lead in list(found.behind.items())[:1]:
+        detail += f" Next is {runner_up}, with {_points(lead)}, allowing for the number of detectors."
+    if found.tied:
+        detail += f" The lead over {listing(found.tied)} is not clear."
     if found.ood_type == "spurious" and (sets := scored_sets(study.focus, best, "nonspurious")):
         rivals = mean_fpr95(where(study.focus.means, detector=[best, *tied]), sets)
-        detail += (
-            f" Of non-spurious OOD, {listing((f'{name} accepts {rate:.1%}' for name, rate in rivals.items()), 4)}."
-        )
+        rates = (f"{name} accepts {rate:.1%}" for name, rate in rivals.items())
+        detail += f" Of non-spurious OOD, {listing(rates, 4)}."
     if elsewhere := [f"{name} at r = {r:g}" for r, name in found.best_by_r.items() if name != best]:
         detail += f" Elsewhere the lowest is {listing(elsewhere, 3)}."
-    caveats = _caveats(study, study.focus.means, best, lead)
-    return Answer(headline if len(tied) < len(found.behind) else UNSURE, detail, caveats)
+    if (highest := where(weakest_types(study), detector=best).fair_fpr95_high.iloc[0]) >= 2 * MOST_ACCEPTED:
+        headline, detail = UNSURE, f"{detail} But there are too few images to rule out that it accepts {highest:.0%}."
+    return Answer(headline, detail, _caveats(study, study.focus.means, best, seeds))
+
+
+def _none_fit(study: Study) -> Answer:
+    weakest = weakest_types(study)
+    nearest, seeds = weakest.iloc[0], int(study.focus.means.seeds.max())
+    clear = (weakest.fair_fpr95_low > MOST_ACCEPTED).all()
+    detail = (
+        f"No detector tried is {'' if clear else 'shown to be '}fit to use, which means accepting at most "
+        f"{MOST_ACCEPTED:.0%} of each type of OOD. The nearest, {nearest.detector}, accepts {nearest.fair_fpr95:.1%} "
+        f"of {TYPE_NAMES[nearest.ood_type]} OOD ({_of(study, seeds)})."
+    )
+    if untried := [name for name in WORTH_TRYING if name not in study.focus.detectors]:
+        detail += f" To try others without training: spood empirical score RUNS --detectors {','.join(untried)}."
+    detail += " Training on data in which each class occurs in every environment, or with --objective gdro, may help."
+    return Answer(NONE_FIT if clear else UNSURE, detail, _caveats(study, study.focus.means, nearest.detector, seeds))
 
 
 def _relies(study: Study, reliance: Reliance) -> Answer:
@@ -115,20 +151,18 @@ def _relies(study: Study, reliance: Reliance) -> Answer:
     return Answer(headline, reliance.verdict + which)
 
 
-def _caveats(study: Study, means: pd.DataFrame, detector: str, difference: Difference) -> list[str]:
+def _caveats(study: Study, means: pd.DataFrame, detector: str, seeds: int) -> list[str]:
     caveats = []
     confounded = where(means, detector=detector, confounded=True).itertuples()
     if sets := {row.ood_set: f"{row.ood_set} (control AUROC {row.control_auroc:.0%})" for row in confounded}:
-        caveats.append(
-            f"{detector} reacts to the resizing of {listing(sets.values())}, so this is not about content alone."
-        )
-    if difference.seeds == 1 and not study.runs[0].audit:
+        caveats.append(f"{detector} may go by the resizing of {listing(sets.values())}, and not by content alone.")
+    if seeds == 1 and not study.runs[0].audit:
         caveats.append(ONE_SEED)
     return caveats
 
 
-def _of(study: Study, difference: Difference) -> str:
-    return study.focus.title if study.runs[0].audit else f"{study.focus.title}, {count(difference.seeds, 'seed')}"
+def _of(study: Study, seeds: int) -> str:
+    return study.focus.title if study.runs[0].audit else f"{study.focus.title}, {count(seeds, 'seed')}"
 
 
 def _size(difference: Difference) -> str:

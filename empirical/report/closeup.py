@@ -36,14 +36,15 @@ class _Closeup:
         self.study, self.run = study, study.focus.runs[0]
         rows = where(study.focus.results, seed=self.run.settings.seed, detector=study.focus.detectors[:MOST_LINES])
         shown = {
-            (row.detector, name): row.comparison
+            (row.detector, name): row
             for name in shown_sets(study)
             for row in where(rows, ood_set=name).itertuples()
             if row.run is self.run
         }
         self.test = self.run.test.outputs
-        self.ood = {name: each.ood.outputs for (_, name), each in shown.items()}
-        self.pairs = {key: (each.id_scores, each.ood_scores) for key, each in shown.items()}
+        self.ood = {name: row.comparison.ood.outputs for (_, name), row in shown.items()}
+        self.pairs = {key: (row.comparison.id_scores, row.comparison.ood_scores) for key, row in shown.items()}
+        self.fair = {key: row.fair_comparison for key, row in shown.items()}
         self.detectors = list(dict.fromkeys(detector for detector, _ in self.pairs))
 
     def histograms(self) -> Plot:
@@ -55,6 +56,8 @@ class _Closeup:
 
         caption = "Each detector's scores; what lies right of the threshold is accepted. The axis is compressed far "
         caption += "from the ID scores, and each histogram is scaled to its own peak."
+        if self.study.matched_sets:
+            caption += " Resolutions are not matched here."
         return Plot("histograms", caption, grid_size(len(self.detectors), 2.3, 3), draw)
 
     def _histogram(self, axes: Axes, detector: str) -> dict[str, Any]:
@@ -98,8 +101,8 @@ class _Closeup:
         def draw(figure: Figure) -> None:
             handles = {}
             panels = dict(zip(self.ood, figure.subplots(1, len(self.ood), squeeze=False, sharey=True)[0], strict=True))
-            for (detector, name), pair in self.pairs.items():
-                fpr, tpr = roc_curve(*pair, self.test.weight, self.ood[name].weight)
+            for (detector, name), fair in self.fair.items():
+                fpr, tpr = roc_curve(fair.id_scores, fair.ood_scores, *(side.outputs.weight for side in fair.sides))
                 style = look(self.study.detectors.index(detector))
                 (handles[detector],) = panels[name].plot(100 * fpr, 100 * tpr, **style, markevery=0.35, linewidth=1.4)
             for name, axes in panels.items():

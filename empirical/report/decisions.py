@@ -20,11 +20,12 @@ def decisions(study: Study) -> Section:
         ]
         return ReportTable(name, title, [first_column, "environment", *focus.detectors], rows)
 
+    unmatched = " Resolutions are not matched here." if study.matched_sets else ""
     return Section(
         "Who is rejected, and what gets through",
         [
             f"For {focus.title}, with each detector's threshold keeping 95% of ID test images. A detector that treated "
-            "all groups alike would reject 5% of each.",
+            f"all groups alike would reject 5% of each.{unmatched}",
             table("rejected", "ID images rejected, %", "class", rejected(focus.results), 0.3),
             table("accepted", "OOD images accepted, %", "OOD set", accepted(focus.results), 1.0),
         ],

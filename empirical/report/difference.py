@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from empirical.analysis.difference import METRICS, Difference, paired_difference
-from empirical.analysis.results import where
+from empirical.analysis.difference import Difference, paired_difference
+from empirical.analysis.results import METRICS, where
 from empirical.analysis.studies import Study
 from empirical.report.content import Number, ReportTable
 from empirical.report.results import table_by_set

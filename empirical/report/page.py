@@ -82,6 +82,7 @@ def _chapter(study: Study, files: "_Files", prefix: str, baseline: str | None, p
         "title": study.title,
         "runs": count(len(study.runs), "run"),
         "answers": answers(study, found),
+        "matched": study.matched_sets,
         "confounded": sorted(set(study.means.ood_set[study.means.confounded])),
         "sections": {each.title: [files.add(item, prefix) for item in each.items] for each in sections if each.items},
     }

@@ -19,7 +19,7 @@ def _facts(study: Study) -> ReportTable:
     objectives = {how: listing(dict.fromkeys(row.objective for row in rows), 9) for how, rows in trained.items()}
     facts = {
         "data": first.data.variant,
-        "the paper's data": "yes" if all(run.evaluation["as_in_paper"] for run in runs) else "no",
+        "the paper's data": "yes" if all(run.as_in_paper for run in runs) else "no",
         "classes": listing(first.data.classes, 30),
         "environments": listing(first.data.envs, 30),
         "median image size": " × ".join(map(str, first.data.native_size)),
@@ -31,7 +31,7 @@ def _facts(study: Study) -> ReportTable:
         "ruled out": _distinct(without_paths(f"{name}: {why}") for run in runs for name, why in run.ruled_out.items()),
         "device": _distinct(", ".join(run.record["execution"].values()) for run in runs),
         "versions": _distinct(_pairs(run.record["versions"]) for run in runs),
-        "fingerprints": _pairs({"data": first.data.origin, "recipe": first.record["recipe"]}),
+        "fingerprints": _pairs({"data": first.data.origin, "recipe": first.recipe}),
     }
     return ReportTable("setting", "The setting", ["what", "value"], [fact for fact in facts.items() if fact[1]])
 

@@ -39,8 +39,8 @@ def _overview(study: Study) -> ReportTable:
 
 def _shift_plot(found: Reliance) -> Plot:
     largest = sorted(found.predictions, key=lambda shift: -abs(shift.shift))[:MOST_ROWS]
-    drawn = {(shift.label, shift.env) for shift in largest}
-    keys = [(group.label, group.env) for group in found.groups if (group.label, group.env) in drawn]
+    keys = [(shift.label, shift.env) for shift in largest]
+    keys.sort(key=lambda key: (found.classes.index(key[0]), found.envs.index(key[1])))
     rows = {key: place for place, key in enumerate(keys)}
 
     def draw(figure: Figure) -> None:

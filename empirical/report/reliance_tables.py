@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from empirical.analysis.reliance import ALPHA, GroupAccuracy, Reliance, Shift
+from empirical.analysis.accuracy import GroupAccuracy
+from empirical.analysis.reliance import ALPHA, Reliance, Shift
 from empirical.report.content import MISSING, Number, ReportTable
+from theory.support.errors import listing
 
+Cells = dict[tuple[str, str], Number]  # by class and environment
+
+MOST_CELLS = 400  # of a table with a column for each environment; a larger one becomes a list
 _SHIFTS = (
-    f"A shift is measured from the mean over environments. All intervals hold together at {1 - ALPHA:.0%}, "
-    "and * marks one that excludes zero. "
+    "A shift is measured from the mean over environments, and the images of one source count as one. "
+    f"All intervals hold together at {1 - ALPHA:.0%}, and * marks one that excludes zero. "
 )
 NOTES = {
     True: _SHIFTS + "The same images were shown in every environment, so the environment is the cause.",
@@ -17,26 +22,40 @@ NOTES = {
 
 
 def reliance_tables(reliance: Reliance) -> list[ReportTable]:
-    classes = list(dict.fromkeys(group.label for group in reliance.groups))
-    envs = list(dict.fromkeys(group.env for group in reliance.groups))
-
-    def grid(
-        name: str, title: str, entries: Sequence[GroupAccuracy | Shift], show: Callable[[Any], Number]
-    ) -> list[ReportTable]:
-        cells = {(entry.label, entry.env): show(entry) for entry in entries}
-        rows: list[list[str | Number]] = [
-            [label, *(cells.get((label, env), MISSING) for env in envs)] for label in classes
-        ]
-        return [ReportTable(name, title, ["class", *envs], rows)] if entries else []
-
+    accuracy = "Accuracy by class and environment, % [95% interval] (images)"
+    tiny = "Groups too small to count, accuracy in % [95% interval] (images)"
     predicted = "Share predicted as each class, all true classes weighing the same, %: share, shift [interval]"
     spurious = "Share of spurious OOD predicted as each class, %: share, shift [interval]"
-    return [
-        *grid("accuracy", "Accuracy by class and environment, % [95% interval] (images)", reliance.groups, _accuracy),
-        *grid("prediction-shifts", predicted, reliance.predictions, _share),
-        *grid("logit-shifts", "Shift in each class's logit [interval]", reliance.logits, _logit),
-        *grid("spurious-shifts", spurious, reliance.spurious, _share),
+    tables = [
+        _grid("accuracy", accuracy, reliance, _cells([each for each in reliance.groups if not each.tiny], _accuracy)),
+        _list("tiny-groups", tiny, _cells([each for each in reliance.groups if each.tiny], _accuracy)),
+        _grid("prediction-shifts", predicted, reliance, _cells(reliance.predictions, _share)),
+        _grid("logit-shifts", "Shift in each class's logit [interval]", reliance, _cells(reliance.logits, _logit)),
+        _grid("spurious-shifts", spurious, reliance, _cells(reliance.spurious, _share)),
     ]
+    for number, each in enumerate(reliance.attributes, start=1):
+        title = f"By {each.subject}, with {listing(each.held_fixed)} held fixed. {predicted}"
+        tables.append(_grid(f"attribute-{number}-shifts", title, each, _cells(each.predictions, _share)))
+    return [table for table in tables if table.rows]
+
+
+def _cells(entries: Sequence[GroupAccuracy | Shift], show: Callable[[Any], Number]) -> Cells:
+    return {(entry.label, entry.env): show(entry) for entry in entries}
+
+
+def _grid(name: str, title: str, reliance: Reliance, cells: Cells) -> ReportTable:
+    if not cells or len(reliance.classes) * len(reliance.envs) > MOST_CELLS:
+        return _list(name, title, cells)
+    rows: list[list[str | Number]] = [
+        [label, *(cells.get((label, env), MISSING) for env in reliance.envs)] for label in reliance.classes
+    ]
+    return ReportTable(name, title, ["class", *reliance.envs], rows)
+
+
+def _list(name: str, title: str, cells: Cells) -> ReportTable:
+    """The most striking first."""
+    rows = [(label, env, number) for (label, env), number in sorted(cells.items(), key=lambda cell: -cell[1].shade)]
+    return ReportTable(name, title, ["class", "environment", "value"], rows)
 
 
 def _accuracy(group: GroupAccuracy) -> Number:

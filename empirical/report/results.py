@@ -6,12 +6,12 @@ from itertools import accumulate
 
 import pandas as pd
 
-from empirical.analysis.difference import METRICS
 from empirical.analysis.figures import CONTROL_TOLERANCE
-from empirical.analysis.results import spread, where
+from empirical.analysis.results import METRICS, spread, where
 from empirical.analysis.studies import Study, grouped
 from empirical.report.content import MISSING, Number, ReportTable, Section, percent_spread, plain
 from empirical.report.results_plots import TITLES, dots_plot, lines_plot, set_title
+from empirical.report.tables import spreads
 
 BETTER = {"fpr95": "lower is better", "auroc": "higher is better", "control_auroc": "50 if resizing plays no part"}
 
@@ -29,7 +29,8 @@ def detectors(study: Study, differences: Sequence[str | ReportTable]) -> Section
         return Section("", [])
     means = where(study.means, objective=study.objectives[0])
     tables = [_table("detectors", "by detector", study, means, "condition", metric) for metric in TITLES]
-    return Section("Detectors", [dots_plot(study), *tables, *differences])
+    matching = [_matching(means)] if means.matched.any() else []
+    return Section("Detectors", [dots_plot(study), *tables, *matching, *differences])
 
 
 def objectives(study: Study) -> Section:
@@ -65,21 +66,47 @@ def table_by_set(
     )
 
 
+def _matching(means: pd.DataFrame) -> ReportTable:
+    rows = [
+        [
+            row.objective,
+            row.detector,
+            row.ood_set,
+            plain(row.r),
+            *spreads(row, ["fpr95", "fair_fpr95", "auroc", "fair_auroc"]),
+        ]
+        for row in means[means.matched].itertuples()
+    ]
+    columns = [
+        "objective",
+        "detector",
+        "OOD set",
+        "r",
+        "FPR95 unmatched",
+        "FPR95 matched",
+        "AUROC unmatched",
+        "AUROC matched",
+    ]
+    note = "Unmatched is with every image as it came, as in the paper. A detector can then go by blur alone."
+    return ReportTable("matching", "What matching the resolution changes, %", columns, rows, note)
+
+
 def _table(name: str, subject: str, study: Study, means: pd.DataFrame, block: str, metric: str) -> ReportTable:
-    value = means[metric]
+    column = f"fair_{metric}" if metric in METRICS else metric
+    value = means[column]
     badness = {"fpr95": value, "auroc": 2 * (1 - value), "control_auroc": 2 * (value - 0.5).abs()}[metric]
     rivals = badness.groupby([means[block], means.ood_set], dropna=False)
     best = (badness == rivals.transform("min")) & (badness < rivals.transform("max")) & (metric in METRICS)
     numbers = [
-        percent_spread(spread(row, metric), "†" if row.confounded else "", row.badness, row.best)
+        percent_spread(spread(row, column), "†" if row.confounded else "", row.badness, row.best)
         for row in means.assign(badness=badness, best=best).itertuples()
     ]
     note = "Mean ± standard deviation over seeds. " if study.several_seeds else ""
     if metric == "control_auroc":
         note += "ID test images against the same images put through the OOD set's sizes and resizing. "
-        note += f"† marks a value more than {100 * CONTROL_TOLERANCE:.0f} points from 50."
+        note += f"† marks an unmatched set that is sharper, or more than {100 * CONTROL_TOLERANCE:.0f} points from 50."
     else:
         note += "The best of each block is bold."
         if study.means.confounded.any():
-            note += " † marks a result that the preprocessing control puts in doubt."
+            note += " † marks a result that resizing may be behind."
     return table_by_set(name, f"{subject}, %", study, means.assign(number=numbers), block, metric, note)

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from empirical.analysis.difference import METRICS
-from empirical.analysis.results import where
+from empirical.analysis.results import METRICS, where
 from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import Plot, count
 from empirical.report.drawing import WIDTH, legend, look, short
@@ -57,7 +56,7 @@ def dots_plot(study: Study) -> Plot:
 
     caption = f"For {study.focus.title}. "
     if means.confounded.any():
-        caption += "The preprocessing control puts a hollow marker in doubt. "
+        caption += "Resizing may be behind a hollow marker. "
     caption += f"Bars are {_ranges(study)}{_left_out(study, study.focus.detectors)}"
     size = _width(study), 1.7 + 0.48 * len(names)
     return Plot("detectors", caption, size, partial(_panels, study, panel, {"sharex": "row", "sharey": True}))
@@ -85,7 +84,7 @@ def shown_sets(study: Study) -> list[str]:
 
 def _with_range(means: pd.DataFrame, metric: str) -> np.ndarray:
     """Means, lows and highs in percent. One seed has no deviation, so it shows its interval."""
-    mean, sd, low, high = means[[metric, f"{metric}_sd", f"{metric}_low", f"{metric}_high"]].to_numpy().T
+    mean, sd, low, high = means[[f"fair_{metric}{part}" for part in ("", "_sd", "_low", "_high")]].to_numpy().T
     return 100 * np.where(np.isnan(sd), [mean, low, high], np.clip([mean, mean - sd, mean + sd], 0, 1))
 
 
@@ -101,7 +100,8 @@ def _left_out(study: Study, lines: list[str]) -> str:
 
 
 def set_title(study: Study, name: str, most: int | None = None) -> str:
-    return f"{short(name, most) if most else name}\n({TYPE_NAMES[study.ood_sets[name]]})"
+    matched = ", matched" if name in study.matched_sets else ""
+    return f"{short(name, most) if most else name}\n({TYPE_NAMES[study.ood_sets[name]]}{matched})"
 
 
 def _width(study: Study) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from empirical.analysis.results import ACCURACIES, INTERVAL_ENDS, spread, where
+from empirical.analysis.results import ACCURACIES, INTERVAL_ENDS, MATCHED, METRICS, spread, where
 from empirical.analysis.spread import Spread
 from empirical.analysis.studies import Study, compare
 from empirical.report.content import MISSING, Number, ReportTable, percent_spread, plain
@@ -22,19 +22,20 @@ def sweep_tables(runs: Sequence[Run]) -> Iterator[ReportTable]:
         ]
         columns = ["r", "objective", "seeds", "accuracy", "worst group", "follow rate"]
         yield ReportTable("accuracy", f"{study.title}: percent, mean ± standard deviation over seeds", columns, rows)
-        rows = [
-            [
-                str(plain(row.r)),
-                row.objective,
-                row.detector,
-                row.ood_set,
-                *spreads(row, ["fpr95", "auroc", "control_auroc"]),
-            ]
-            for row in study.means.itertuples()
-        ]
-        if rows:
-            columns = ["r", "objective", "detector", "OOD set", "FPR95", "AUROC", "control"]
-            yield ReportTable("detection", "OOD detection", columns, rows)
+        if len(study.means):
+            yield _detection(study)
+
+
+def _detection(study: Study) -> ReportTable:
+    columns, rows = ["r", "objective", "detector", "OOD set", "FPR95", "AUROC", "control"], []
+    if study.matched_sets:
+        columns += ["matched FPR95", "matched AUROC"]
+    for row in study.means.itertuples():
+        numbers = spreads(row, [*METRICS, "control_auroc"])
+        if study.matched_sets:
+            numbers += spreads(row, ["fair_fpr95", "fair_auroc"]) if row.matched else [MISSING, MISSING]
+        rows.append([str(plain(row.r)), row.objective, row.detector, row.ood_set, *numbers])
+    return ReportTable("detection", "OOD detection", columns, rows)
 
 
 def overview(studies: Sequence[Study]) -> ReportTable:
@@ -42,7 +43,7 @@ def overview(studies: Sequence[Study]) -> ReportTable:
 
     def line(study: Study) -> list[str | Number]:
         focus, detector, ood_set = study.focus, study.reference_detector, next(iter(study.ood_sets), "")
-        rates = where(focus.results, detector=detector, ood_set=ood_set).fpr95
+        rates = where(focus.results, detector=detector, ood_set=ood_set).fair_fpr95
         figures = focus.networks.accuracy, focus.networks.worst_group_accuracy, rates
         numbers = [percent_spread(Spread.of(values)) if len(values) else MISSING for values in figures]
         return [
@@ -62,7 +63,9 @@ def every_result(studies: Sequence[Study]) -> pd.DataFrame:
     """The rows of results.csv, with the seeds of one detector and OOD set together."""
     results = pd.concat([study.results for study in studies]).astype({"n_id": int, "n_ood": int})
     groups = results.groupby(["study", "condition", "detector", "ood_set"], sort=False).ngroup()
-    return results.loc[groups.sort_values(kind="stable").index, NAMES + FIGURES + INTERVAL_ENDS]
+    return results.loc[
+        groups.sort_values(kind="stable").index, [*NAMES, *FIGURES, *INTERVAL_ENDS, *MATCHED, "resolution"]
+    ]
 
 
 def spreads(row: object, figures: Sequence[str]) -> list[Number]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from empirical.analysis import figures
+from empirical.analysis.calibration import enough_sources
 from empirical.data.downloads import STANDARD_OOD
 from empirical.fingerprint import fingerprint
 from empirical.runs.job import Job
@@ -59,7 +60,7 @@ def _evaluation(job: Job, ruled_out: dict[str, str]) -> Evaluation:
     for name, fitted in detectors.items():
         if reads := contents(read_reads(folder.fitted_file(fitted.key).parent)):
             detectors[name] = replace(fitted, source=f"{fitted.source} reading {fingerprint(reads)}")
-    if task.val:
+    if task.val and enough_sources(task.val.source):
         for name, fitted in detectors.items():
             scores = folder.read_scores(fitted.key, task.val.fingerprint)
             detectors[name] = replace(fitted, threshold=threshold(scores, task.val.weight))
@@ -78,7 +79,9 @@ def _evaluation(job: Job, ruled_out: dict[str, str]) -> Evaluation:
                 "spec": ood.spec,
                 "set": ood.data.fingerprint,
                 "control": ood.control.fingerprint,
+                "reduced": ood.reduced.fingerprint if ood.reduced else None,
                 "native_size": ood.data.native_size,
+                "resolution": ood.resolution,
             }
             for name, ood in task.ood.items()
         },
@@ -95,17 +98,19 @@ def _evaluation(job: Job, ruled_out: dict[str, str]) -> Evaluation:
 def _with_results(job: Job, evaluation: Evaluation, earlier: Evaluation) -> Run:
     """Fill in the figures on OOD sets. One is taken from `earlier` if its detector and its set are the same there."""
     run = Run(job.folder.path, job.folder.read_record(), evaluation)
-    known: dict[tuple[str, str], dict[str, Any]] = {}
+    known = {}
     for result in earlier["results"]:
         detector, name = result["detector"], result["ood_set"]
         now = evaluation["detectors"].get(detector), evaluation["ood"].get(name)
-        if now == (earlier["detectors"][detector], earlier["ood"][name]):
+        same = now == (earlier["detectors"][detector], earlier["ood"][name])
+        if same and (result.get("matched_fpr95") is not None or not run.matched(detector, name)):
             known[detector, name] = result
-    for name, ood in run.ood.items():
-        scored = [each for each in run.detectors if ood.has_scores(each) and ood.control.has_scores(each)]
-        if new := [detector for detector in scored if (detector, name) not in known]:
-            known |= {(result.detector, name): asdict(result) for result in figures.results_on(run, name, new)}
     filled = evaluation.copy()
-    filled["results"] = [known[each, name] for each in run.detectors for name in run.ood if (each, name) in known]
+    filled["results"] = [
+        known.get((detector, name)) or asdict(figures.result(run, detector, name))
+        for detector in run.detectors
+        for name, ood in run.ood.items()
+        if ood.has_scores(detector) and ood.control.has_scores(detector)
+    ]
     filled["follow_rate"] = figures.follow_rate(run.ood.values(), job.task.favours)
     return replace(run, evaluation=filled)

@@ -1,6 +1,6 @@
 """A finished run, read without torch or the data."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,37 +8,13 @@ from typing import Any
 import numpy as np
 
 from empirical.data.preprocessing import Preprocessing
+from empirical.data.resolution import resolution
 from empirical.settings import Settings
 from empirical.store.folder import Folder
-from empirical.store.schema import DataFacts, Evaluation, FittedDetector, NetworkFacts, Record, Result, SetOutputs
+from empirical.store.results import Sides, completed
+from empirical.store.schema import DataFacts, Evaluation, FittedDetector, NetworkFacts, Record, Result
+from empirical.store.sets import StoredOOD, StoredSet
 from theory.support.errors import InputError, listing
-
-
-@dataclass(frozen=True)
-class StoredSet:
-    """One of a run's image sets. Its arrays are read from the folder each time that they are asked for."""
-
-    folder: Folder
-    detectors: dict[str, FittedDetector]
-    fingerprint: str
-
-    @property
-    def outputs(self) -> SetOutputs:
-        return self.folder.outputs(self.fingerprint)
-
-    def scores(self, detector: str) -> np.ndarray:
-        return self.folder.read_scores(self.detectors[detector].key, self.fingerprint)
-
-    def has_scores(self, detector: str) -> bool:
-        return self.folder.scores_file(self.detectors[detector].key, self.fingerprint).exists()
-
-
-@dataclass(frozen=True)
-class StoredOOD(StoredSet):
-    type: str  # "spurious" or "nonspurious"
-    spec: str  # the name or folder that asks for this set again
-    native_size: list[int]
-    control: StoredSet  # ID test images put through this set's sizes and resizing
 
 
 @dataclass(frozen=True)
@@ -61,6 +37,19 @@ class Run(Folder):
         """Was the network trained elsewhere?"""
         return self.record["audit"]
 
+    @property
+    def recipe(self) -> str:
+        return self.record["recipe"]
+
+    @property
+    def as_in_paper(self) -> bool:
+        return self.evaluation["as_in_paper"]
+
+    @property
+    def attributes(self) -> dict[str, list[str]]:
+        """The values that each attribute can take."""
+        return self.evaluation["attributes"]
+
     @cached_property
     def data(self) -> DataFacts:
         return DataFacts(**self.record["data"])
@@ -81,7 +70,7 @@ class Run(Folder):
     def val(self) -> StoredSet | None:
         return self._set(self.evaluation["val"]) if self.evaluation["val"] else None
 
-    @property
+    @cached_property
     def test(self) -> StoredSet:
         return self._set(self.evaluation["test"])
 
@@ -92,14 +81,23 @@ class Run(Folder):
 
     @cached_property
     def ood(self) -> dict[str, StoredOOD]:
-        def stored(set: str, control: str, **facts: Any) -> StoredOOD:
-            return StoredOOD(Folder(self.path), self.detectors, set, control=self._set(control), **facts)
+        def stored(set: str, control: str, reduced: str | None = None, **facts: Any) -> StoredOOD:
+            if "resolution" not in facts:  # stored by 0.1.0
+                facts["resolution"] = resolution([facts["native_size"]], [self.data.native_size], self.preprocessing)
+            facts |= {"control": self._set(control), "reduced": self._set(reduced) if reduced else None}
+            return StoredOOD(Folder(self.path), self.detectors, set, **facts)
 
         return {name: stored(**entry) for name, entry in self.evaluation["ood"].items()}
 
     @cached_property
     def results(self) -> list[Result]:
-        return [Result(**entry) for entry in self.evaluation["results"]]
+        def result(entry: dict[str, Any]) -> Result:
+            if "matched_fpr95" not in entry:  # stored by 0.1.0
+                name = entry["ood_set"]
+                entry = completed(entry, (self.test, self.ood[name]), self.matched(entry["detector"], name))
+            return Result(**entry)
+
+        return [result(entry) for entry in self.evaluation["results"]]
 
     @property
     def accuracy(self) -> float:
@@ -117,6 +115,15 @@ class Run(Folder):
     def ruled_out(self) -> dict[str, str]:
         """Why each detector of the last request that could not be fitted could not be."""
         return self.evaluation["ruled_out"]
+
+    def matched(self, detector: str, ood_set: str) -> Sides | None:
+        """ID and OOD images at one resolution, the sharper having been reduced; None where that does not apply."""
+        ood = self.ood[ood_set]
+        if self.settings.protocol != "controlled":
+            return None
+        if ood.resolution == "lower":
+            return ood.control, ood
+        return (self.test, ood.reduced) if ood.reduced and ood.reduced.has_scores(detector) else None
 
     def scores(self, detector: str, image_set: str) -> np.ndarray:
         return self._set(image_set).scores(detector)
@@ -137,7 +144,7 @@ class Run(Folder):
             "worst_group_accuracy": self.worst_group_accuracy,
             "follow_rate": self.follow_rate,
             "ruled_out": self.ruled_out,
-            "results": self.evaluation["results"],
+            "results": [asdict(result) for result in self.results],
         }
 
     def _set(self, fingerprint: str) -> StoredSet:

@@ -40,7 +40,7 @@ class FittedDetector:
     source: str  # which code it is: a built-in's revision, or a digest of the user's
     taps: list[str] | None
     head: str | None
-    threshold: float | None = None  # keeps 95% of the validation set, if there is one
+    threshold: float | None = None  # keeps 95% of the validation set, if that is large enough
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +60,11 @@ class Result:
     n_id: int
     n_ood: int
     control_auroc: float
+    # With ID and OOD images at one resolution. None unless the two differ, and the protocol is `controlled`.
+    matched_fpr95: float | None
+    matched_auroc: float | None
+    matched_fpr95_ci: list[float] | None
+    matched_auroc_ci: list[float] | None
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Evaluation(TypedDict):
     val: str | None
     test: str
     swaps: dict[str, str]
-    ood: dict[str, dict[str, Any]]  # type, spec, set, control, native_size
+    ood: dict[str, dict[str, Any]]  # type, spec, set, control, reduced, native_size, resolution
     detectors: dict[str, dict[str, Any]]  # `FittedDetector`
     ruled_out: dict[str, str]  # detector: why it could not be fitted
     val_loss: float | None

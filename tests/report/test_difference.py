@@ -19,9 +19,17 @@ def test_the_difference_is_that_of_the_means_over_seeds(tmp_path):
         assert np.sign(found[metric].mean) == sign
 
 
-def test_pairing_leaves_no_doubt_about_two_detectors_that_agree(tmp_path):
+def test_two_detectors_that_agree_can_differ_only_on_images_that_the_set_missed(tmp_path):
     runs = write_sweep(tmp_path, rs=(0.8,), detectors=(("msp", 0.0), ("twin", 0.0)))
-    assert paired_difference(runs, "twin", "msp", "backgrounds")["fpr95"].ci == (0, 0)
+    unseen = stats.binomtest(0, runs[0].results[0].n_ood).proportion_ci().high
+    assert paired_difference(runs, "twin", "msp", "backgrounds")["fpr95"].ci == pytest.approx((-unseen, unseen))
+
+
+@pytest.mark.parametrize(("n_ood", "clear"), [(4, False), (8, True)])
+def test_detectors_that_disagree_on_every_image_differ_clearly_when_the_sign_test_says_so(tmp_path, n_ood, clear):
+    run = write_run(tmp_path, n_ood=n_ood, detectors=(("bad", -50.0), ("good", 50.0)))
+    found = paired_difference([run], "bad", "good", "backgrounds")["fpr95"]
+    assert (found.mean, found.clear) == (1, clear) == (1, stats.binomtest(0, n_ood).pvalue < 0.05)
 
 
 def test_without_noise_from_images_the_intervals_are_students():
@@ -47,7 +55,8 @@ def test_the_interval_covers_with_few_seeds(seeds):
 
 
 def test_with_one_seed_the_interval_has_the_width_that_fresh_images_give(tmp_path):
-    runs = [write_run(tmp_path / str(seed), seed=seed, detectors=(("a", 0.0), ("b", 1.0))) for seed in range(40)]
+    plan = {"counts": 500, "n_ood": 2000, "detectors": (("a", 0.0), ("b", 3.0))}
+    runs = [write_run(tmp_path / str(seed), seed=seed, **plan) for seed in range(30)]
     found = [paired_difference([run], "b", "a", "backgrounds")["auroc"] for run in runs]
     claimed = np.mean([each.ci[1] - each.mean for each in found]) / 1.96
     assert claimed == pytest.approx(np.std([each.mean for each in found]), rel=0.3)

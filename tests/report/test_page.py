@@ -242,6 +242,14 @@ def test_reading_and_memory_grow_in_proportion_to_500_runs(tmp_path, no_plots, m
     assert many[2] == few[2]
 
 
+def test_1000_classes_in_100_environments_give_a_short_page(tmp_path, no_plots):
+    counts = np.zeros((1000, 100), int)
+    np.add.at(counts, (np.arange(3000) % 1000, np.random.default_rng(0).integers(100, size=3000)), 1)
+    names = {"classes": tuple(map(str, range(1000))), "envs": tuple(map(str, range(100))), "ood": (), "detectors": ()}
+    write_report([write_run(tmp_path / "run", counts=counts, audit=True, r=None, margin=9.0, **names)], tmp_path)
+    assert sum(file.stat().st_size for file in [tmp_path / "report.html", *tmp_path.glob("tables/*")]) < 2_000_000
+
+
 def test_500_settings_give_a_short_page_and_a_complete_file(tmp_path, no_plots):
     write_run(tmp_path / "run")
     (run,) = open_runs(tmp_path)
