@@ -1,8 +1,10 @@
 """Networks as people write them. All share `Net`'s weights, and those that can be read share its logits."""
 
+import random
 from collections import namedtuple
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -66,6 +68,13 @@ class View(Net):
 class Dropout(Net):
     def features(self, x):
         return F.dropout(super().features(x), 0.5)
+
+
+class Jittered(Net):
+    """In training it draws from Python's and NumPy's generators."""
+
+    def features(self, x):
+        return super().features(x + random.random() * np.random.rand() if self.training else x)  # noqa: NPY002
 
 
 class NoGrad(Net):

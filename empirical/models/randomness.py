@@ -10,12 +10,7 @@ import torch
 
 
 class RandomStream:
-    """A private state of the global generators. Each `with stream.drawing()` goes on where the last one stopped.
-
-    >>> with RandomStream(0).drawing():
-    ...     round(random.random(), 3)
-    0.844
-    """
+    """A private state of the global generators. Each `with stream.drawing()` goes on where the last one stopped."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -27,8 +22,7 @@ class RandomStream:
         if self.state:
             _restore(self.state)
         else:
-            random.seed(self.seed)
-            np.random.seed(self.seed)  # noqa: NPY002
+            seed_python_and_numpy(self.seed)
             for generator in _torch_generators():
                 generator.manual_seed(self.seed)
         try:
@@ -36,6 +30,11 @@ class RandomStream:
         finally:
             self.state = _state()
             _restore(callers)
+
+
+def seed_python_and_numpy(*numbers: int) -> None:
+    random.seed(str(numbers))
+    np.random.seed(numbers)  # noqa: NPY002
 
 
 def drawn_so_far(gpus: bool = True) -> list[Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from empirical.models.modes import repeatable_attention, repeatable_convolutions
+from empirical.models.randomness import RandomStream
 from theory.support.errors import InputError
 
 
@@ -82,6 +83,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
     with (
         torch.cuda.device(index),
         torch.random.fork_rng([index] if index >= 0 else []),
+        RandomStream(0).drawing(),
         repeatable_convolutions(),
         repeatable_attention(device),
     ):

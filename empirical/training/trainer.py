@@ -20,6 +20,7 @@ from empirical.data.image_sets import ImageSet
 from empirical.models.classifier import Classifier, Network
 from empirical.models.cutting import cut
 from empirical.models.filling import to_train
+from empirical.models.randomness import seed_python_and_numpy
 from empirical.models.weights import write_tensors
 from empirical.objectives.base import Batch, Objective, build_objective
 from empirical.settings import Settings
@@ -52,6 +53,7 @@ class Trainer:
         self.example = self.prepare(Feed(self.data, device, resident=False)[:2])
 
         torch.manual_seed(settings.seed)
+        seed_python_and_numpy(settings.seed)
         self.classifier = start or to_train(settings.arch, settings.weights, len(task.classes), device)
         feature_dim = self.classifier.last_weight.shape[1]
         self.objective = build_objective(settings.objective, task.train_counts, feature_dim).to(device)
@@ -80,9 +82,11 @@ class Trainer:
             if checkpoint and checkpoint.exists():
                 self._resume(checkpoint, state)
             yield
-            saved_at = time.monotonic()
+            saved_at, stochastic = time.monotonic(), self.stochastic
             while self.done < self.total_steps:
                 for inputs in self._epoch(self.done, feed):
+                    if stochastic:  # anew for each step, so that a checkpoint need not hold their states
+                        seed_python_and_numpy(self.settings.seed, self.done)
                     step(*inputs)
                     self.done += 1
                     if checkpoint and time.monotonic() - saved_at > self.settings.checkpoint_every:
