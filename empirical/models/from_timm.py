@@ -30,12 +30,15 @@ class FromTimm(Loader):
     def own_input(self) -> OwnInput:
         """What its tag says; without a tag, what all of its tags agree on."""
         configs = self._configs()
-        size, resize = _agreed(self._size(config) for config in configs) or (None, None)
+        sizes = ((self._size(config), config.interpolation) for config in configs)
+        sizing, interpolation = _agreed(sizes) or (None, None)
+        size, resize = sizing or (None, None)
         return OwnInput(
             mean=_agreed(tuple(config.mean) for config in configs),
             std=_agreed(tuple(config.std) for config in configs),
             input_size=size,
             resize=resize,
+            interpolation=interpolation,
             only_that_size="img_size" in self.spec.options or any(config.fixed_input_size for config in configs),
         )
 

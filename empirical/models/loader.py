@@ -26,6 +26,7 @@ class OwnInput:
     std: tuple[float, ...] | None = None
     input_size: int | None = None
     resize: int | None = None
+    interpolation: str | None = None
     only_that_size: bool = False  # it cannot take another
 
 

@@ -37,6 +37,8 @@ def with_network_defaults(asked: Settings, audit: bool) -> Settings:
         differs_from_task = own.input_size != input_side(task.preprocessing) and (task.pretrained or own.only_that_size)
         if audit or differs_from_task:
             filled |= _where_unset(asked, {"input_size": own.input_size, "resize": own.resize})
+        if audit:  # training adapts to any
+            filled |= _where_unset(asked, {"interpolation": own.interpolation})
     return replace(asked, **filled)
 
 

@@ -1,17 +1,24 @@
 """What `--arch` can say, and what a network says of itself."""
 
+from dataclasses import replace
+
 import huggingface_hub.constants
+import numpy as np
 import odd_networks as odd
 import pytest
 import timm
 import torch
 import toy
+from PIL import Image
 from safetensors.torch import save_file
 
+from empirical.data.preprocessing import resizer
 from empirical.models.filling import to_train
 from empirical.models.loader import loader_for
 from empirical.runs.recipe import with_network_defaults
 from empirical.settings import Settings
+from empirical.tasks import load_task
+from empirical.training.inputs import Prepare
 from theory.support.errors import InputError
 
 CPU = torch.device("cpu")
@@ -57,9 +64,11 @@ def test_a_flag_that_no_state_dict_records_is_asked_for(arch, audit):
 def test_an_audit_of_a_timm_model_prepares_images_as_timm_does(toy_manifest, name):
     found = with_network_defaults(Settings(dataset=toy_manifest, arch=f"timm:{name}", weights="model.pt"), audit=True)
     config = timm.data.resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg(name).to_dict())
-    resize, crop, _, normalise = timm.data.create_transform(**config).transforms
-    assert (found.resize, found.input_size) == (resize.size, crop.size[0])
-    assert [*found.mean, *found.std] == pytest.approx([*normalise.mean.tolist(), *normalise.std.tolist()])
+    image = Image.fromarray(np.random.default_rng(0).integers(64, 192, (120, 120, 3), dtype=np.uint8))
+    preprocessing = load_task(replace(found, classes=("c0", "c1")), audit=True).preprocessing
+    ours = Prepare(preprocessing, CPU)(torch.tensor(resizer(preprocessing).apply(image))[None])[0]
+    theirs = timm.data.create_transform(**config)(image)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0.04)  # two levels of 255, from rounding
 
 
 def test_what_a_models_tags_disagree_on_is_not_guessed(toy_manifest):
