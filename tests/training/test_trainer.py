@@ -113,9 +113,9 @@ def test_the_plain_path_is_textbook_sgd_with_a_cosine_schedule(toy_manifest):
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, twin.total_steps)
     feed = inputs.Feed(twin.data, torch.device("cpu"))
     for start in 0, twin.steps_per_epoch:
-        for pixels, (y, *_), _, boxes in twin._epoch(start, feed):
+        for pixels, (y, *_), _ in twin._epoch(start, feed):
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(twin.classifier.model(twin.prepare(pixels, boxes)), y).backward()
+            torch.nn.functional.cross_entropy(twin.classifier.model(twin.prepare(pixels)), y).backward()
             optimizer.step()
             schedule.step()
     torch.testing.assert_close(weights, twin.classifier.model.state_dict(), rtol=1e-3, atol=1e-5)
