@@ -1,14 +1,11 @@
 """Whole commands, imports included, and the memory that training takes as the data grows."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.made_up import write_manifest
-from benchmarks.timing import Row, command
+from benchmarks.timing import Row, command, time_and_memory
 
 
 def table_4(device: str) -> Iterator[Row]:
@@ -32,22 +29,13 @@ def one_run(device: str) -> Iterator[Row]:
 
 
 def growing_data(device: str) -> Iterator[Row]:
-    """The peak here is the process's own memory, without the pages of the memory-mapped cache. Linux only."""
     for n in 5_000, 50_000:
         with tempfile.TemporaryDirectory() as out:
             manifest = write_manifest(Path(out) / "data", n, (64, 64), classes=10)
             options = f"--weights none --input-size 64 --epochs 1 --detectors energy,mahalanobis --device {device}"
-            line = [sys.executable, "-m", "spood", "empirical", "run", "--dataset", manifest, "--out", out]
-            started, peak = time.perf_counter(), 0.0
-            with subprocess.Popen([*line, *options.split()], stdout=subprocess.DEVNULL) as process:
-                while process.poll() is None:
-                    _, _, rest = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")
-                    peak = max(peak, int(rest.split()[0]) * 1024 / 1e9 if rest else 0)
-                    time.sleep(0.05)
-            if process.returncode:
-                raise subprocess.CalledProcessError(process.returncode, line)
+            seconds, peak = time_and_memory("empirical", "run", "--dataset", manifest, "--out", out, *options.split())
             work = f"spood empirical run: {n:,} JPEGs, 10 classes, 64 px, one epoch, outside the cache"
-            yield Row(work, time.perf_counter() - started, peak=peak)
+            yield Row(work, seconds, peak=peak)
 
 
 BENCHMARKS = [table_4, one_run, growing_data]
