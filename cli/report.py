@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from .output import Json, print_json
+from .output import Json, TrustCode, print_json
 
 app = typer.Typer()
 
@@ -36,12 +36,18 @@ def report(
     pictures: Annotated[
         bool, typer.Option("--pictures", help="Show images of private or restricted data too.")
     ] = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Write one HTML page on stored runs, with its tables and figures beside it."""
     from empirical.store.run import open_runs
 
     opened = open_runs(*runs)
+    if trust_code:
+        from empirical.runs.stored_code import settings_here
+
+        for run in opened:
+            settings_here(run, ["transform", "dataset"], trust_code=True)
     with importing_quickly():
         from empirical.report.page import write_report
 

@@ -12,11 +12,13 @@ from empirical.analysis.results import where
 from empirical.analysis.studies import Study
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, short
+from empirical.runs.stored_code import Untrusted, found_here, settings_here
 from empirical.tasks import load_task
 from theory.support.errors import InputError
 
 COLUMNS, MOST_ROWS = 10, 4
 PRIVATE = "These images may be private or restricted, so they are left out. Add --pictures to show them."
+UNTRUSTED = "There are no pictures: making them would run code that came with the run. Read it, and add --trust-code."
 GONE = "There are no pictures: the images have moved or changed since the run."
 
 
@@ -63,11 +65,14 @@ def _pixels(comparison: Comparison, rows: np.ndarray, private_too: bool) -> np.n
     if not (private_too or (run.data.public and not run.settings.transform)):  # a transform is code
         return PRIVATE
     try:
+        settings = settings_here(run, ["transform", "dataset"], spurious_ood=(found_here(run, ood.spec),))
         with warnings.catch_warnings(action="ignore"):
-            task = load_task(replace(run.settings, spurious_ood=(ood.spec,), nonspurious_ood=()), audit=run.audit)
+            task = load_task(replace(settings, nonspurious_ood=()), audit=run.audit)
         if not (private_too or task.public):  # this set was added to the run later
             return PRIVATE
         same = [each.data for each in task.ood.values() if each.data.fingerprint == ood.fingerprint]
         return np.asarray(same[0].images.pixels()[rows]) if same else GONE
+    except Untrusted:
+        return UNTRUSTED
     except (InputError, OSError):
         return GONE

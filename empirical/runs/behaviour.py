@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from empirical.data.sampling import sample
+from empirical.models.filling import trained
 from empirical.runs.networks import make_subject, stored_classifier
 from empirical.settings import Settings
 from empirical.store.folder import Folder
@@ -33,3 +34,10 @@ def gives_stored_logits(folder: Folder, settings: Settings, task: TaskData) -> b
                 ):
                     return False
     return True
+
+
+def check_given_weights(settings: Settings, task: TaskData) -> None:
+    """0.1.0 took the first of several networks in a file. Loading the file again refuses an audit that did so."""
+    assert settings.weights
+    with torch.random.fork_rng([]):
+        trained(settings.arch, settings.weights, len(task.classes), torch.device("cpu"))

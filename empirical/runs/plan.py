@@ -61,6 +61,10 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
             if not behaves_otherwise(folder, settings, task):
                 break
             shared = fingerprint(shared, "another network")  # so that the two are never averaged
+    if audit and folder.record_file.exists() and "code" not in folder.read_record():
+        from empirical.runs.behaviour import check_given_weights
+
+        check_given_weights(settings, task)
     return Job(
         asked=asked,
         settings=settings,

@@ -17,6 +17,10 @@ from theory.support.errors import InputError, listing
 WITH_PATHS = ("dataset", "data_dir", "arch", "weights", "transform", "spurious_ood", "nonspurious_ood")
 
 
+class Untrusted(InputError):
+    """A run names code that this user has never named."""
+
+
 def settings_here(run: Run, uses: Collection[str], trust_code: bool = False, **given: Any) -> Settings:
     """The run's settings with its files where they are now. What is `given` replaces them, and is trusted.
 
@@ -43,7 +47,7 @@ def check_trust(run: Run, spec: Spec, trusted: bool) -> None:
     if trusted:
         trust(spec)
     elif not is_trusted(spec, run.path):
-        raise InputError(
+        raise Untrusted(
             f"{run.path} would run {spec.name}, which you have never given to spood. "
             "Read it, and if you trust it, add --trust-code."
         )

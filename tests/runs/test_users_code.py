@@ -10,12 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 import toy
 from users_project import Project
 
 import empirical
 from empirical import InputError
 from empirical.analysis.difference import paired_difference
+from empirical.report.page import write_report
 from empirical.training.trainer import Trainer
 
 EDITS = [
@@ -127,6 +129,18 @@ def test_a_run_of_the_first_release_is_checked_on_its_images(project, tmp_path, 
         detected(run, project, trust_code=True)
 
 
+def test_an_audit_of_the_first_release_that_chose_between_two_networks_is_refused(project, tmp_path, monkeypatch):
+    raw = torch.load(project.folder / "weights.pt")
+    ema = {name: 2 * value for name, value in raw.items()}
+    torch.save({"state_dict": raw, "state_dict_ema": ema}, project.folder / "weights.pt")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "load", lambda *_, **__: raw)
+        run = make(project, tmp_path, audit=True)
+    run.record_file.write_text(json.dumps({key: value for key, value in run.record.items() if key != "code"}))
+    with pytest.raises(InputError, match="state_dict_ema"):
+        make(project, tmp_path, audit=True)
+
+
 def test_two_projects_with_modules_of_one_name_each_use_their_own(project, tmp_path):
     other = Project(tmp_path / "other")
     other.edit("layers.py", 3.0)
@@ -158,7 +172,7 @@ def test_a_run_from_elsewhere_imports_nothing_until_it_is_trusted(project, tmp_p
         (project.folder / name).write_text(
             (project.folder / name).read_text() + f"\nopen({str(mark)!r}, 'w').close()\n"
         )
-    make(project, project.folder / "runs")
+    make(project, project.folder / "runs", lr=1e-9)  # so that some OOD is accepted, and has pictures
     project.folder = shutil.move(project.folder, tmp_path / "received")
     mark.unlink()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
@@ -167,6 +181,7 @@ def test_a_run_from_elsewhere_imports_nothing_until_it_is_trusted(project, tmp_p
     for attempt in (lambda: detected(run, project), lambda: empirical.add_detectors([run], ["msp"])):
         with pytest.raises(InputError, match="--trust-code"):
             attempt()
+    assert "--trust-code" in write_report([run], tmp_path / "report", private_pictures=True).read_text()
     assert not mark.exists()
     assert detected(run, project, trust_code=True) == first_test_scores(run) == detected(run, project)
 
