@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from empirical.data.groups import count_groups
-from empirical.data.image_sets import ImageSet
+from empirical.data.image_sets import UNKNOWN, ImageSet
 from empirical.data.preprocessing import Preprocessing
 from empirical.data.resolution import Resolution
 from empirical.fingerprint import fingerprint
@@ -54,6 +54,10 @@ class TaskData(Description):
         """Training images in each group, `classes x envs`."""
         assert self.train
         return count_groups(self.train.y, self.train.env, len(self.classes), len(self.envs))
+
+    @property
+    def train_without_env(self) -> int:
+        return int(np.sum(self.train.env == UNKNOWN)) if self.train else 0
 
     @property
     def training_fingerprint(self) -> str:
