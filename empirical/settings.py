@@ -47,6 +47,7 @@ training, scoring, per_task = partial(setting, WEIGHTS), partial(setting, SCORES
 
 PROTOCOLS, HALVES, OPTIMIZERS = ("controlled", "released"), ("all", "dev", "test"), ("sgd", "nesterov", "adam")
 METHODS = ("bilinear", "bicubic")
+DATASETS = f"{', '.join(TASKS)}; a folder, a table or stored embeddings; or file.py:Class."
 OOD_SETS = "A name or a folder of images, in place of the task's sets; or none."
 DETECTOR_NAMES = f"{', '.join(DETECTORS)} or file.py:Class, with options as in knn@k=10@frozen."
 
@@ -55,7 +56,7 @@ DETECTOR_NAMES = f"{', '.join(DETECTORS)} or file.py:Class, with options as in k
 class Settings:
     """`None` stands for the default of the task and the protocol."""
 
-    dataset: str = images("colormnist", f"{', '.join(TASKS)}, a manifest, or file.py:Class.", revisable=True)
+    dataset: str = images("colormnist", DATASETS, revisable=True)
     r: float | None = per_task(None, "Correlation of label and environment in training. Default: the task's.")
     seed: int = images(0, "Seeds the training data, the initial weights and the batches.", within=(0, 2**32 - 1))
     protocol: str = images("controlled", "controlled, or released for what the authors' code does.", choices=PROTOCOLS)
@@ -64,8 +65,9 @@ class Settings:
     id_digits: tuple[int, ...] | None = per_task(None, "ColorMNIST: the classes. Default: 0,1.")
     ood_digits: tuple[int, ...] | None = per_task(None, "ColorMNIST: OOD digits. Default: 5,6,7,8,9.", revisable=True)
     classes: tuple[str, ...] | None = images(None, "The labels, in the order of the logits.")
-    columns: tuple[str, ...] = per_task((), "A manifest's names, as in path=file,label=y,env=site+device,source=id.")
-    splits: tuple[str, ...] = per_task((), "A manifest's own names for splits, as in 0=train,1=val,2=test.")
+    columns: tuple[str, ...] = per_task((), "A table's names, as in path=file,label=y,env=site+device,source=id.")
+    splits: tuple[str, ...] = per_task((), "The data's own names, as in 0=train,1=test; or shares: val=0.2,test=0.8.")
+    sample: int | None = per_task(None, "Use about this many of your ID images, and read no others.", within=(1, 10**9))
     holdout_class: tuple[str, ...] = per_task((), "A label to leave out and use as spurious OOD.", repeated=True)
     skip_broken: bool = images(False, "Leave out images that cannot be decoded.", revisable=True)
     spurious_ood: tuple[str, ...] | None = images(None, OOD_SETS, repeated=True, may_be_empty=True)

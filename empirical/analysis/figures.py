@@ -80,8 +80,10 @@ def outside_tiny_groups(y: np.ndarray, env: np.ndarray) -> np.ndarray:
 
 
 def worst_group_accuracy(outputs: SetOutputs) -> float:
-    """Tiny groups are left out."""
+    """Tiny groups are left out. So are images whose environment is unknown, unless that goes for all."""
     used = outside_tiny_groups(outputs.y, outputs.env)
+    if (known := outputs.env != UNKNOWN).any():
+        used &= known
     _, group = np.unique(group_numbers(outputs.y, outputs.env)[used], return_inverse=True)
     return float((np.bincount(group, (outputs.logits.argmax(axis=1) == outputs.y)[used]) / np.bincount(group)).min())
 

@@ -14,6 +14,7 @@ from theory.support.errors import InputError
 class ASCOOD(Objective):
     """Cross-entropy, plus the divergence from a uniform prediction on the outliers. Meant to be scored with ODIN."""
 
+    reads_env = False
     standardised_head = True
 
     def __init__(

@@ -28,6 +28,7 @@ class Objective(nn.Module, ABC):
     """
 
     balance: ClassVar[Literal["env", "group"] | None] = None  # what every batch holds equal numbers of
+    reads_env: ClassVar[bool] = True  # then every training image must have an environment
     standardised_head: ClassVar[bool] = False
     counts: Tensor
 

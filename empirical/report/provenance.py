@@ -50,7 +50,7 @@ def _runs(study: Study) -> ReportTable:
     rows = []
     for same in grouped(study.networks.itertuples(), lambda row: row.condition).values():
         data, seeds = same[0].run.data, listing((row.seed for row in same), 10)
-        trained_on = int(np.sum(data.train_counts)) if data.train_counts else None
+        trained_on = int(np.sum(data.train_counts)) + data.train_without_env if data.train_counts else None
         rows.append([same[0].objective, seeds, plain(data.r), plain(data.realised_r, ".3f"), plain(trained_on, ",")])
     note = "The last two columns are those of the first seed." if study.several_seeds else ""
     return ReportTable("runs", "The runs", ["objective", "seeds", "r", "realised r", "training images"], rows, note)

@@ -34,7 +34,12 @@ def check_components(jobs: Sequence[Job]) -> None:
         build(spec)
     with torch.random.fork_rng([]):
         for objective, job in {job.settings.objective: job for job in jobs if job.needs_training}.items():
-            build_objective(objective, np.ones_like(job.task.train_counts), feature_dim=1)
+            built = build_objective(objective, np.ones_like(job.task.train_counts), feature_dim=1)
+            if built.reads_env and (unknown := job.task.train_without_env):
+                raise InputError(
+                    f"{type(built).__name__} needs every training image's environment, and {unknown:,} have none. "
+                    "Give them one, or use 'erm'."
+                )
         for objective, job in {job.settings.objective: job for job in jobs if job.is_probe}.items():
             if job.needs_training:
                 shapes_features(objective, job.task)  # refuses one that alters the images

@@ -98,6 +98,7 @@ class Job:
         counted = {
             "fingerprint": task.training_fingerprint,
             "train_counts": task.train_counts.tolist() if task.train else None,
+            "train_without_env": task.train_without_env,
             "native_size": task.test.native_size,
         }
         reads = self.note_reads()

@@ -24,6 +24,7 @@ class DataFacts:
     realised_r: float | None
     train_counts: list[list[int]] | None  # classes x environments
     native_size: list[int]  # median height and width of the ID images
+    train_without_env: int = 0  # training images that are in no group, and so not among the counts
 
 
 @dataclass(frozen=True, kw_only=True)

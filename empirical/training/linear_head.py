@@ -41,7 +41,7 @@ def shapes_features(objective: str, task: TaskData) -> bool:
     On fixed features that part of it would do nothing. Such an objective gets a linear map to shape, which is then
     multiplied into the head. One that alters the images is refused.
     """
-    counts = task.train_counts
+    counts = task.train_counts if task.train_counts.any() else task.train_counts + 1  # no environment may be known
     y, env = torch.tensor(np.argwhere(counts)[:64]).repeat(4, 1).T
     x = torch.ones(len(y), 2, 1, 1, requires_grad=True)
 
