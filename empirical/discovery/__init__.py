@@ -1,0 +1,1 @@
+"""From class labels alone: where the object is, which environments there are, and images without the object."""

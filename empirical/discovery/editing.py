@@ -1,0 +1,99 @@
+"""Filling a hole in a picture, and pasting one picture's object on another.
+
+A picture is `height x width x channels`. A mask is a square of booleans that is stretched over it.
+"""
+
+import numpy as np
+from PIL import Image
+from scipy import fft, ndimage
+
+MOST_COPIES = 12  # that one hole is filled with
+SEAM = 4.0  # how much a mismatch along the edge of the hole counts against a copy that covers it
+
+
+def widened(mask: np.ndarray, cells: float) -> np.ndarray:
+    return ndimage.distance_transform_edt(~mask) <= cells if mask.any() else mask
+
+
+def filled(picture: np.ndarray, hole: np.ndarray, spared: np.ndarray | None = None) -> np.ndarray:
+    """Cover the hole with mirrored or shifted copies of the rest of the picture. Nothing is copied from `spared`."""
+    side, (height, width) = len(hole), picture.shape[:2]
+    result = picture.astype(np.float32)
+    for _ in range(MOST_COPIES):
+        if not hole.any():
+            break
+        usable = ~hole if spared is None else ~hole & ~spared
+        mirror, down, right = _best_copy(_small(result, side), hole, usable)
+        covered = hole & _moved(usable, mirror, down, right, "constant")
+        copy = _moved(result, mirror, round(down * height / side), round(right * width / side), "symmetric")
+        fading = widened(covered, 2) & _moved(usable, mirror, down, right, "constant")
+        result += _opacity(covered, fading, height, width) * (copy - result)
+        hole = hole & ~covered
+    if hole.any():
+        result[_stretched(hole, height, width) > 0] = np.median(result[_stretched(hole, height, width) < 1], axis=0)
+    return np.rint(result).astype(picture.dtype)
+
+
+def pasted(picture: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """The masked part of a picture, at the same place on a background of the same size."""
+    opacity = _stretched(ndimage.gaussian_filter(mask.astype(np.float32), 0.7), *picture.shape[:2])[..., None]
+    return np.rint(opacity * picture + (1 - opacity) * background).astype(picture.dtype)
+
+
+def beside(mask: np.ndarray) -> np.ndarray:
+    """A hole of the mask's shape, moved to where most of it misses the mask, and without the part that does not."""
+    free = ~widened(mask, 2)
+    down, right = _shift_of(_overlaps(free, mask).round().argmax(), len(mask))
+    return _moved(mask, False, down, right, "constant") & free
+
+
+def _best_copy(small: np.ndarray, hole: np.ndarray, usable: np.ndarray) -> tuple[bool, int, int]:
+    """The mirroring and shift that cover much of the hole, and continue the colours around it."""
+    edge = widened(hole, 3) & usable
+    small = small / (small[usable].std(axis=0).mean() + 1e-3 * small.max() + 1e-6)
+    bands, squares = np.moveaxis(small, 2, 0), (small**2).mean(axis=2)
+    merits = []
+    for step in 1, -1:
+        source, its_bands, its_squares = usable[:, ::step], bands[..., ::step], squares[:, ::step]
+        cover, compared = _overlaps(hole, source).round(), _overlaps(edge, source).round()
+        mismatch = _overlaps(edge * squares, source) + _overlaps(edge, source * its_squares)
+        mismatch -= 2 * _overlaps(edge * bands, source * its_bands).mean(axis=0)
+        unknown = 0.1 * edge.sum() + 1  # so many cells of a typical mismatch, so that comparing few is no merit
+        merits.append(cover / (1 + SEAM * (mismatch + unknown) / (compared + unknown)))
+    mirror, place = divmod(int(np.round(merits, 2).argmax()), merits[0].size)
+    return bool(mirror), *_shift_of(place, len(hole))
+
+
+def _overlaps(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
+    """The sum of their product, for every shift of the second."""
+    shape = (2 * fixed.shape[-1],) * 2
+    return fft.irfft2(fft.rfft2(fixed, shape) * fft.rfft2(moving, shape).conj(), shape)
+
+
+def _shift_of(place: int | np.integer, side: int) -> tuple[int, int]:
+    down, right = ((index + side) % (2 * side) - side for index in divmod(int(place), 2 * side))
+    return down, right
+
+
+def _moved(values: np.ndarray, mirror: bool, down: int, right: int, beyond: str) -> np.ndarray:
+    height, width = values.shape[:2]
+    margins = [(max(down, 0), max(-down, 0)), (max(right, 0), max(-right, 0))] + [(0, 0)] * (values.ndim - 2)
+    padded = np.pad(values[:, ::-1] if mirror else values, margins, beyond)  # type: ignore[call-overload]
+    return padded[max(-down, 0) :, max(-right, 0) :][:height, :width]
+
+
+def _opacity(covered: np.ndarray, fading: np.ndarray, height: int, width: int) -> np.ndarray:
+    """One where covered, falling to zero across the rest of `fading`."""
+    ramp = fading * np.clip(1 - ndimage.distance_transform_edt(~covered) / 3, 0, 1)
+    whole, allowed = (_stretched(mask, height, width, Image.Resampling.NEAREST) for mask in (covered, fading))
+    return np.maximum(whole, allowed * _stretched(ramp, height, width))[..., None]
+
+
+def _small(picture: np.ndarray, side: int) -> np.ndarray:
+    return np.dstack([_stretched(band, side, side) for band in np.moveaxis(picture, 2, 0)]).astype(np.float64)
+
+
+def _stretched(
+    values: np.ndarray, height: int, width: int, how: Image.Resampling = Image.Resampling.BILINEAR
+) -> np.ndarray:
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize((width, height), how))
