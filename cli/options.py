@@ -2,7 +2,7 @@
 
 import csv
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -22,10 +22,13 @@ WANTED = {int: "whole numbers", float: "numbers", bool: "true or false", str: "t
 
 
 def settings_options(
-    names: Iterable[str], swept: Collection[str] = (), required: Collection[str] = ()
+    names: Iterable[str], swept: Collection[str] = (), required: Collection[str] = (), helps: Mapping[str, str] = {}
 ) -> Callable[[Command], Command]:
-    """Give a command these options and `--config`. Its `given` parameter receives the values that the user set."""
-    options = {name: _Option(name, name in swept, name in required) for name in names}
+    """Give a command these options and `--config`. Its `given` parameter receives the values that the user set.
+
+    `helps` replaces the help, default included, of those that mean something else to this command.
+    """
+    options = {name: _Option(name, name in swept, name in required, helps.get(name)) for name in names}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -54,6 +57,7 @@ class _Option:
     name: str
     swept: bool  # the command takes a comma list of what is otherwise one value
     required: bool
+    own_help: str | None
 
     def __post_init__(self) -> None:
         hint = Settings.__annotations__[self.name]
@@ -65,7 +69,7 @@ class _Option:
 
     def annotation(self) -> Any:
         if self.kind is bool:
-            return Annotated[bool | None, typer.Option(help=self.declared.help)]
+            return Annotated[bool | None, typer.Option(help=self.own_help or self.declared.help)]
         if self.declared.repeated:
             return Annotated[list[str] | None, typer.Option(option(self.name), help=self._help(), metavar="NAME")]
         metavar = "A,B" if self.many else self.kind.__name__.upper()
@@ -98,6 +102,8 @@ class _Option:
         return InputError(f"{option(self.name)} takes {WANTED[self.kind]}{hint}, not {value!r}.")
 
     def _help(self) -> str:
+        if self.own_help:
+            return self.own_help
         text = f"A comma list. {self.declared.help}" if self.swept else self.declared.help
         default = getattr(Settings, self.name)
         if self.required:
