@@ -49,6 +49,7 @@ PROTOCOLS, HALVES, OPTIMIZERS = ("controlled", "released"), ("all", "dev", "test
 METHODS = ("bilinear", "bicubic")
 DATASETS = f"{', '.join(TASKS)}; a folder, a table or stored embeddings; or file.py:Class."
 OOD_SETS = "A name or a folder of images, in place of the task's sets; or none."
+SPURIOUS_SETS = f"{OOD_SETS} emptied is the test images with their object removed."
 DETECTOR_NAMES = f"{', '.join(DETECTORS)} or file.py:Class, with options as in knn@k=10@frozen."
 
 
@@ -70,7 +71,8 @@ class Settings:
     sample: int | None = per_task(None, "Use about this many of your ID images, and read no others.", within=(1, 10**9))
     holdout_class: tuple[str, ...] = per_task((), "A label to leave out and use as spurious OOD.", repeated=True)
     skip_broken: bool = images(False, "Leave out images that cannot be decoded.", revisable=True)
-    spurious_ood: tuple[str, ...] | None = images(None, OOD_SETS, repeated=True, may_be_empty=True)
+    discover_envs: bool = images(False, "Find the environments in the images, and ignore any labels of them.")
+    spurious_ood: tuple[str, ...] | None = images(None, SPURIOUS_SETS, repeated=True, may_be_empty=True)
     nonspurious_ood: tuple[str, ...] | None = images(None, OOD_SETS, repeated=True, may_be_empty=True)
     half: str = images("all", "Evaluate on all of the test and OOD sets, or on their dev or test half.", choices=HALVES)
 

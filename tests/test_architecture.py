@@ -14,6 +14,7 @@ ROOMS = [
     "objectives",
     "training",
     "detectors",
+    "discovery",
     "store",
     "analysis",
     "runs",

@@ -10,10 +10,10 @@ from scipy import special
 from empirical.analysis.figures import Comparison
 from empirical.analysis.results import where
 from empirical.analysis.studies import Study
+from empirical.discovery.steps import load_with_discovery
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, short
 from empirical.runs.stored_code import Untrusted, found_here, settings_here
-from empirical.tasks import load_task
 from theory.support.errors import InputError
 
 COLUMNS, MOST_ROWS = 10, 4
@@ -67,7 +67,7 @@ def _pixels(comparison: Comparison, rows: np.ndarray, private_too: bool) -> np.n
     try:
         settings = settings_here(run, ["transform", "dataset"], spurious_ood=(found_here(run, ood.spec),))
         with warnings.catch_warnings(action="ignore"):
-            task = load_task(replace(settings, nonspurious_ood=()), audit=run.audit)
+            task = load_with_discovery(replace(settings, nonspurious_ood=()), audit=run.audit)
         if not (private_too or task.public):  # this set was added to the run later
             return PRIVATE
         same = [each.data for each in task.ood.values() if each.data.fingerprint == ood.fingerprint]

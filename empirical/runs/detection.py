@@ -12,6 +12,7 @@ from empirical.code_files import code_digest
 from empirical.data.decoding import decode_batches
 from empirical.data.reading import list_images
 from empirical.detectors import Detector, build, score
+from empirical.discovery.steps import load_with_discovery
 from empirical.progress import advancing, progress
 from empirical.runs.networks import make_subject, stored_classifier
 from empirical.runs.plan import behaves_otherwise
@@ -21,7 +22,6 @@ from empirical.settings import Settings
 from empirical.specs import Spec
 from empirical.store.folder import read_arrays
 from empirical.store.run import Run
-from empirical.tasks import load_task
 from empirical.training.devices import find_devices
 from empirical.training.inputs import Prepare
 from theory.support.errors import InputError, choose
@@ -86,7 +86,7 @@ def _check_unrecorded_code(run: Run, settings: Settings) -> None:
     if "code" in run.record or not code_in(settings, ["arch", "transform"]):
         return
     try:
-        task = load_task(settings, audit=run.audit)
+        task = load_with_discovery(settings, audit=run.audit)
     except (InputError, OSError):
         return
     if settings.transform and task.training_fingerprint != run.data.fingerprint:

@@ -8,6 +8,7 @@ from typing import Any
 from empirical.analysis import figures
 from empirical.analysis.calibration import enough_sources
 from empirical.data.downloads import STANDARD_OOD
+from empirical.discovery.steps import load_with_discovery
 from empirical.fingerprint import fingerprint
 from empirical.runs.job import Job
 from empirical.runs.users_code import contents, read_reads
@@ -15,7 +16,6 @@ from empirical.settings import DECLARED
 from empirical.store.folder import write_json
 from empirical.store.run import Run
 from empirical.store.schema import Evaluation
-from empirical.tasks import load_task
 from theory.metrics import threshold
 from theory.support.errors import InputError
 
@@ -46,7 +46,7 @@ def _still_holds(job: Job, earlier: dict[str, Any]) -> bool:
         return False  # its images now go by another name or type
     alone: dict[str, Any] = {"spurious_ood": (), "nonspurious_ood": (), f"{earlier['type']}_ood": (earlier["spec"],)}
     try:
-        task = load_task(replace(job.settings, **alone), audit=job.audit)
+        task = load_with_discovery(replace(job.settings, **alone), audit=job.audit)
     except InputError:
         return Path(earlier["spec"]).is_absolute() or earlier["spec"] in STANDARD_OOD
     return any(ood.data.fingerprint == earlier["set"] for ood in task.ood.values())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from empirical.code_files import code_digest
+from empirical.discovery.steps import load_with_discovery
 from empirical.fingerprint import fingerprint
 from empirical.models.loader import loader_for
 from empirical.names import DETECTOR_REVISIONS, DETECTORS
@@ -25,7 +26,6 @@ from empirical.specs import Spec
 from empirical.store.folder import Folder
 from empirical.store.run import Run
 from empirical.store.schema import FittedDetector
-from empirical.tasks import load_task
 from empirical.tasks.task import TaskData
 from empirical.trust import trust
 from theory.support.errors import InputError
@@ -38,7 +38,7 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
     if asked.probe and (asked.flip or asked.random_crop):
         raise InputError("A probe embeds each image once, so --flip and --random-crop cannot go with --probe.")
     asked = with_network_defaults(asked, audit)
-    task = load_task(asked, audit=audit)
+    task = load_with_discovery(asked, audit=audit)
     usual = with_protocol_defaults(asked, task)
     settings, weights = with_objective_defaults(asked, usual), weights_identity(usual)
     transform = asked.transform and Spec.parse(asked.transform).identity()
@@ -82,7 +82,7 @@ def reopen(run: Run, trust_code: bool = False, **changes: Any) -> Job:
     """A job that adds to a finished run, with the very network and images that it was evaluated on."""
     settings = settings_here(run, ["arch", "transform", "dataset"], trust_code, **{"detectors": ()} | changes)
     trust(*map(Spec.parse, settings.detectors))
-    task = load_task(settings, audit=run.audit)
+    task = load_with_discovery(settings, audit=run.audit)
     then = run.data.fingerprint, run.test.fingerprint, {ood.fingerprint for ood in run.ood.values()}
     now = task.training_fingerprint, task.test.fingerprint, {ood.data.fingerprint for ood in task.ood.values()}
     if now != then:

@@ -19,6 +19,8 @@ from empirical.tasks.examples import held_out
 from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError
 
+EMPTIED = "emptied"  # the spurious set that `discovery` adds to any task
+
 
 @dataclass(frozen=True)
 class Request:
@@ -34,6 +36,8 @@ def requests(task: Task) -> list[Request]:
     found = []
     for kind, named in ("spurious", settings.spurious_ood), ("nonspurious", settings.nonspurious_ood):
         for text in [name for name in defaults if defaults[name] == kind] if named is None else map(str, named):
+            if (kind, text) == ("spurious", EMPTIED) and text not in own:
+                continue
             name = text if text in own else text.lower()
             if name in own or name in STANDARD_OOD:
                 found.append(Request(kind, name, False))
