@@ -50,6 +50,9 @@ def commands(device: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as out:
         for name, *options in (["solve"], ["verify"], ["sweep-beta", "--out", out], ["figure", "--out", out]):
             yield Row(f"spood theory {name}", command("theory", name, *options))
+        yield Row(
+            "spood theory sweep-r, with a finite sample", command("theory", "sweep-r", "--n", 20264, "--out", out)
+        )
         yield Row("spood theory sample, 100,000 inputs", command("theory", "sample", "--n", 100_000, "--out", out))
 
 

@@ -13,11 +13,12 @@ from .output import DEFAULT_OUT, Json, Out, percent, print_json, print_table
 
 if TYPE_CHECKING:
     from theory.checks import Check
+    from theory.correlated import CorrelatedModel
     from theory.model import GaussianModel
     from theory.sweep import Point
 
 app = typer.Typer(
-    help="The paper's Gaussian model, solved exactly.", epilog="Example: spood theory sweep-beta", no_args_is_help=True
+    help="The Gaussian models, solved exactly.", epilog="Example: spood theory sweep-r --a 3.19", no_args_is_help=True
 )
 
 ModelFile = Annotated[
@@ -42,17 +43,19 @@ def solve(model_file: ModelFile = None, json: Json = False) -> None:
 
 @app.command(epilog="Example: spood theory verify --seed 3")
 def verify(model_file: ModelFile = None, seed: Seed = 0, json: Json = False) -> None:
-    """Check every statement of the paper by two routes, on a given or random model. Exits 1 if a check fails."""
+    """Check the paper's statements and spood's by two routes, on a given or random model. Exits 1 on a failure."""
+    from theory.correlated_checks import verify_correlated
     from theory.model import random_model
     from theory.verify import verify
 
     model = _model(model_file, lambda: random_model(seed))
-    checks = verify(model, seed)
+    of_paper, of_spood = verify(model, seed), verify_correlated(seed)
+    checks = of_paper + of_spood
     failed = sum(not check.passed for check in checks)
     if json:
         print_json({"passed": not failed, "model": model.to_json(), "checks": [check.to_json() for check in checks]})
     else:
-        _print_checks(str(model_file or f"a random model (seed {seed})"), checks)
+        _print_checks(str(model_file or f"a random model (seed {seed})"), of_paper, of_spood)
         print(f"{failed} of {len(checks)} checks FAILED." if failed else "All checks passed.")
     if failed:
         raise typer.Exit(1)
@@ -71,9 +74,10 @@ def sweep_beta(
     from theory.sweep import sweep_beta, write_csv
 
     model = _model(model_file)
-    points = sweep_beta(model, None if betas is None else _floats(betas), samples, seed)
+    points = sweep_beta(model, None if betas is None else _floats("--betas", betas), samples, seed)
     table, picture = out / "sweep-beta.csv", out / "sweep-beta.png"
-    write_csv(table, points)
+    rows = list(map(asdict, points))
+    write_csv(table, rows)
     if not json:
         _print_sweep(model, points)
 
@@ -81,7 +85,67 @@ def sweep_beta(
 
     plot_sweep(picture, model, points)
     if json:
-        print_json({"model": model.to_json(), "csv": table, "figure": picture, "results": list(map(asdict, points))})
+        print_json({"model": model.to_json(), "csv": table, "figure": picture, "results": rows})
+    else:
+        print(f"Wrote {table} and {picture}")
+
+
+@app.command("sweep-r", epilog="Example: spood theory sweep-r --a 3.19 --r 0.5,0.9,0.998 --n 20264")
+def sweep_r(
+    a: Annotated[float, typer.Option(help="The margin: without correlation, two classes' accuracy is Phi(a).")] = 2.0,
+    r: Annotated[
+        str, typer.Option(help="How often the environment agrees with the label; twice ColorMNIST's r. A comma list.")
+    ] = "0.5,0.7,0.9,0.98,0.998",
+    tau: Annotated[float, typer.Option(help="The spread of spurious OOD's evidence, where a class has 1.")] = 1.0,
+    b: Annotated[float | None, typer.Option(help="See the environment through noise, with this margin.")] = None,
+    classes: Annotated[str, typer.Option(help="How many even classes, or each one's size, as in 77,23.")] = "2",
+    target: Annotated[float, typer.Option(help="The FPR95, as a fraction, for which to find the accuracy.")] = 0.05,
+    n: Annotated[int | None, typer.Option(help="Add logistic regression on this many points.")] = None,
+    d: Annotated[int | None, typer.Option(help="Its noise directions.  [default: 512]")] = None,
+    weight_decay: Annotated[float | None, typer.Option(help="Its penalty.  [default: 0.001]")] = None,
+    env_scale: Annotated[
+        float | None, typer.Option(help="The size of its environmental feature.  [default: so large that it is free]")
+    ] = None,
+    out: Out = DEFAULT_OUT,
+    json: Json = False,
+) -> None:
+    """MSP's rates and the accuracies as the training correlation grows: a table, a CSV and a figure."""
+    from theory.correlated import CorrelatedModel, shares
+    from theory.correlated_sweep import sweep_r
+    from theory.finite import Regression
+    from theory.practice import best_fpr95, reweighted_rates
+    from theory.sweep import write_csv
+
+    options = {"d": d, "weight_decay": weight_decay, "env_scale": env_scale}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if given and n is None:
+        raise InputError("--d, --weight-decay and --env-scale describe a finite sample. Give its size with --n.")
+    model = CorrelatedModel(a, tau=tau, b=b, priors=shares(_floats("--classes", classes)))
+    regression = None if n is None else Regression(n, **given)
+    rows = sweep_r(model, _floats("--r", r), regression, target)
+    best, reweighted = best_fpr95(model) if model.classes == 2 else None, reweighted_rates(model)
+    table, picture = out / "sweep-r.csv", out / "sweep-r.png"
+    write_csv(table, rows)
+    if not json:
+        _print_sweep_r(model, rows, target)
+        worst = percent(reweighted.worst_group_accuracy)
+        print(f"Reweighting the groups undoes any r below 1, given enough data: the worst group has {worst}%.")
+        if best is not None:
+            print(f"MSP's FPR95 is then {percent(reweighted.fpr95)}%. No detector's is below {percent(best)}%.")
+
+    from theory.correlated_plots import plot_sweep_r
+
+    plot_sweep_r(picture, model, rows)
+    if json:
+        described = {
+            "a": a,
+            "tau": tau,
+            "b": b,
+            "priors": model.priors,
+            "regression": regression and asdict(regression),
+        }
+        practice = {"best_fpr95": best, "reweighted": asdict(reweighted), "target": target}
+        print_json({"model": described, "csv": table, "figure": picture, "results": rows, **practice})
     else:
         print(f"Wrote {table} and {picture}")
 
@@ -122,11 +186,11 @@ def _model(path: Path | None, otherwise: "Callable[[], GaussianModel] | None" = 
     return load_model(path) if path else (otherwise or default_model)()
 
 
-def _floats(text: str) -> list[float]:
+def _floats(option: str, text: str) -> list[float]:
     try:
         return [float(word) for word in text.split(",") if word.strip()]
     except ValueError:
-        raise InputError(f"--betas must be numbers separated by commas, such as 0,0.5,1, not {text!r}.") from None
+        raise InputError(f"{option} must be numbers separated by commas, such as 0.5,0.9, not {text!r}.") from None
 
 
 def _number(value: float | None, digits: int = 4) -> str:
@@ -170,18 +234,20 @@ def _print_solution(model: "GaussianModel", solution: dict[str, Any]) -> None:
     )
 
 
-def _print_checks(subject: str, checks: "Sequence[Check]") -> None:
-    for title, counterexamples in (
-        (f"The paper's statements, as corrected, on {subject}", False),
-        ("Where the printed statement is false, or a condition needless", True),
+def _print_checks(subject: str, of_paper: "Sequence[Check]", of_spood: "Sequence[Check]") -> None:
+    counterexamples = [check for check in of_paper if check.contradicts is not None]
+    for title, shown in (
+        (f"The paper's statements, as corrected, on {subject}", [c for c in of_paper if c not in counterexamples]),
+        ("Where the printed statement is false, or a condition needless", counterexamples),
+        ("spood's statements about the correlated model, on random models", of_spood),
     ):
-        shown = [check for check in checks if (check.contradicts is not None) == counterexamples]
         rows = [
             (c.statement, c.claim, c.against, _number(c.error, 2), _number(c.tolerance, 2), c.verdict) for c in shown
         ]
         print_table(title, ["statement", "claim", "against", "error", "tolerance", "verdict"], rows, labels=3)
     print("t = p . z_e and a = |mu_inv| / sigma_inv. Errors against sampling and regression are in standard errors.")
-    print("Regressions run on the model with its means rescaled, so that the classes overlap.")
+    print("The paper's regressions run with the means rescaled, so that the classes overlap.")
+    print("The finite sample's error is relative.")
 
 
 def _print_sweep(model: "GaussianModel", points: "Sequence[Point]") -> None:
@@ -204,3 +270,28 @@ def _print_sweep(model: "GaussianModel", points: "Sequence[Point]") -> None:
             rows.setdefault((point.score, point.ood_set), []).append(mark + percent(getattr(point, metric)))
         print_table(f"{metric.upper()} (%)", ["score", "OOD", *heads], [[*k, *v] for k, v in rows.items()], labels=2)
     print("Energy ranks inputs as msp does. Values are exact, but for Monte Carlo estimates (~).")
+
+
+def _print_sweep_r(model: "CorrelatedModel", rows: list[dict[str, Any]], target: float) -> None:
+    rates = {"fpr95": "FPR95", "auroc": "AUROC", "follow_rate": "follow rate", "accuracy": "accuracy"}
+    rates |= {"worst_group_accuracy": "worst group"}
+    bayes = rates | {"gap_fpr95": "FPR95 of the top-two gap", "gap_auroc": "its AUROC"}
+    bayes |= {"effective_share": "sample left by reweighting"}
+    heads = ["", *(f"r {row['r']:.10g}" for row in rows)]
+
+    def lines(labels: dict[str, str], prefix: str = "") -> list[list[str]]:
+        known = [key for key in labels if prefix + key in rows[0]]
+        return [[labels[key], *(percent(row[prefix + key]) for row in rows)] for key in known]
+
+    body = lines(bayes)
+    if model.classes == 2:
+        needed = (percent(row["accuracy_needed"], 4) for row in rows)
+        body.append([f"accuracy needed for FPR95 {100 * target:g}", *needed])
+    print_table(f"The Bayes classifier under MSP (%), a = {model.a:.4g}, tau = {model.tau:.4g}", heads, body)
+    for prefix, title in ("finite_", "A finite sample (%)"), ("finite_reweighted_", "The same, reweighted (%)"):
+        if body := lines(rates, prefix):
+            print_table(title, heads, body)
+    if model.classes == 2:
+        print("The accuracy needed is that of the same network trained without correlation.")
+    else:
+        print("MSP's FPR95 and AUROC are Monte Carlo estimates. The rest is exact.")

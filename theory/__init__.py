@@ -1,6 +1,6 @@
-"""The Gaussian model of Ming, Yin and Li, solved exactly, and the sample metrics. Never imports torch.
+"""Ming, Yin and Li's Gaussian model and a correlated one, solved exactly, and the sample metrics. Never imports torch.
 
-The names below load on first use. The functions `solve`, `verify` and `bootstrap` are in the modules of those names.
+The names below load on first use. `solve`, `verify`, `forecast` and `bootstrap` are in the modules of those names.
 """
 
 from .support.lazy import lazy_names
@@ -11,6 +11,11 @@ __all__, __getattr__ = lazy_names(
         "theory.sampling": ["sample"],
         "theory.shortcut": ["find_shortcut", "confident_environment"],
         "theory.sweep": ["sweep_beta", "shortcut_curve"],
+        "theory.correlated": ["CorrelatedModel", "sample_correlated", "bayes_logits"],
+        "theory.correlated_rates": ["exact_rates"],
+        "theory.correlated_sweep": ["sweep_r"],
+        "theory.finite": ["Regression", "finite_rates"],
+        "theory.practice": ["best_fpr95", "reweighted_rates", "accuracy_needed"],
         "theory.metrics": ["ood_metrics"],
         "theory.support.errors": ["InputError"],
     }

@@ -69,7 +69,7 @@ def detection(model: GaussianModel, classifier: LinearClassifier) -> Detection |
     return Detection(
         threshold,
         fpr95={kind: scores.reaching(threshold) for kind, scores in outside.items()},
-        auroc={kind: _auroc(inside, scores) for kind, scores in outside.items()},
+        auroc={kind: magnitude_auroc(inside, scores) for kind, scores in outside.items()},
     )
 
 
@@ -106,7 +106,7 @@ def _tails(mean: Floats, sd: Floats, threshold: float | Floats) -> Floats:
         return np.where(sd > 0, ndtr((mean - threshold) / sd) + ndtr((-mean - threshold) / sd), mean >= threshold)
 
 
-def _auroc(inside: Magnitude, outside: Magnitude) -> float:
+def magnitude_auroc(inside: Magnitude, outside: Magnitude) -> float:
     """P(|X| > |Y|) is the chance that X - Y and X + Y share a sign: two bivariate normal orthants, by Owen's T."""
     m1, s1, m2, s2 = inside.mean[:, None], inside.sd[:, None], outside.mean, outside.sd
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

@@ -45,6 +45,6 @@ def root(function: Callable[[float], float], low: float, high: float, rtol: floa
     return float(brentq(function, low, high, xtol=1e-300, rtol=rtol, maxiter=2000))
 
 
-def probability(value: ArrayLike) -> float:
+def probability(value: float | Floats) -> float:
     """Take rounding's overshoot off a sum of probabilities."""
-    return float(np.clip(value, 0, 1))
+    return min(max(float(value), 0.0), 1.0)

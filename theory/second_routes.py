@@ -33,7 +33,7 @@ def regression_gap(model: GaussianModel, m_inv: Floats, m_env: Floats, weights: 
     table = measure(model, SAMPLES, "id", seed, labelled)
     unit = table[:, 1:].std(axis=0)
     design = np.c_[table[:, 1:] / unit, np.ones(SAMPLES)]
-    fit = LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    fit = LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-6)
     fit.fit(design, table[:, 0])
     chance = expit(design @ fit.coef_[0])
     errors = np.sqrt(np.diag(np.linalg.inv((design.T * chance * (1 - chance)) @ design)))

@@ -2,8 +2,9 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,11 +87,11 @@ def shortcut_curve(a: ArrayLike, b: ArrayLike, eta: ArrayLike = 0.5) -> Curve:
     return Curve(risk, fpr95, auroc)
 
 
-def write_csv(path: Path, points: Sequence[Point]) -> None:
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     with atomic(path) as partial, partial.open("w", newline="") as file:
-        writer = csv.DictWriter(file, [field.name for field in fields(Point)], lineterminator="\n")
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(map(asdict, points))
+        writer.writerows(rows)
 
 
 def _typical_sigma(model: GaussianModel) -> float:

@@ -69,6 +69,19 @@ def test_sweep_writes_what_it_prints(spood, tmp_path):
     assert "Wrote" in spood("theory sweep-beta --betas 0 --samples 0")
 
 
+def test_sweep_r_writes_what_it_prints(spood, tmp_path):
+    result = spood("theory sweep-r --a 2 --r 0.5,0.9 --tau 1 --n 2000 --json")
+    printed = pd.DataFrame(result["results"])
+    pd.testing.assert_frame_equal(printed, pd.read_csv(result["csv"]))
+    assert list(printed)[:6] == ["r", "fpr95", "auroc", "follow_rate", "accuracy", "worst_group_accuracy"]
+    assert printed.fpr95[0] == pytest.approx(result["best_fpr95"]) == pytest.approx(0.671, abs=1e-3)
+    assert printed.finite_follow_rate[1] > printed.finite_reweighted_follow_rate[1]
+    assert (tmp_path / result["figure"]).read_bytes().startswith(b"\x89PNG")
+    assert "No detector's is below" in spood("theory sweep-r --r 1 --b 1 --classes 77,23")
+    (row,) = spood("theory sweep-r --classes 3 --r 0.9 --json")["results"]
+    assert row["gap_fpr95"] - 0.05 < row["fpr95"] < row["gap_fpr95"]
+
+
 def test_samples_repeat_and_reach_a_confidence(spood):
     first, second = (pd.read_csv(spood(f"theory sample --n 50 --out {out} --json")["path"]) for out in "ab")
     assert first.equals(second)
@@ -107,6 +120,16 @@ def test_metrics(spood, tmp_path):
         ("theory sweep-beta --betas 1e300", "at most"),
         ("theory sweep-beta --betas 0;1", "commas"),
         ("theory sweep-beta --samples 100000000000", "samples"),
+        ("theory sweep-r --r 1", "environment alone"),
+        ("theory sweep-r --r 90", "from 0 to 1"),
+        ("theory sweep-r --r ,", "values of r"),
+        ("theory sweep-r --a nan", "a must be"),
+        ("theory sweep-r --a 1e-200", "a must be"),
+        ("theory sweep-r --tau -1", "tau must be"),
+        ("theory sweep-r --classes 1000000000", "classes"),
+        ("theory sweep-r --target 5", "guessing"),
+        ("theory sweep-r --d 5", "--n"),
+        ("theory sweep-r --n 100", "larger n"),
         ("theory verify --seed -1", "seed"),
         ("theory sample --n 0", "from 1"),
         ("theory sample --n 5 --kind spurious", "spurious_perp"),
@@ -122,5 +145,5 @@ def test_bad_input_gets_one_line_and_writes_nothing(spood, tmp_path, line, messa
 
 
 def test_the_theory_never_imports_torch():
-    modules = "spood.app, theory.solve, theory.verify, theory.plots, theory.bootstrap, theory.support.score_files"
+    modules = "spood.app, theory.solve, theory.verify, theory.plots, theory.forecast, theory.support.score_files"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)
