@@ -18,7 +18,7 @@ def link(
     out: Annotated[Path | None, typer.Option(help="Folder to write to.  [default: RUNS/link]", file_okay=False)] = None,
     as_json: Json = False,
 ) -> None:
-    """Place trained networks on the theory's curves, and test Theorem 1's mechanism."""
+    """Forecast each network's spurious FPR95 from its ID test images, and set it beside the theory's curves."""
     from empirical.store.run import open_runs
 
     opened = open_runs(*runs)

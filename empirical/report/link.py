@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from empirical.analysis.link import MODELS, Quantity, beta_of_agreement, link, training_agreement
+from empirical.analysis.link import beta_of_agreement, link
+from empirical.analysis.link_shifts import Quantity
 from empirical.analysis.link_study import Linked, LinkedNetwork, LinkedStudy
 from empirical.analysis.spread import Spread
 from empirical.analysis.studies import Study, compare, grouped
@@ -50,28 +51,51 @@ def link_study(study: Study) -> LinkedStudy:
 
 def link_items(linked: LinkedStudy, paths: bool = False) -> list[str | ReportTable | Plot]:
     """`paths` names every run that has a problem by its folder, which a page that is passed on should not."""
-    drawn = [link_plot(linked)] if linked.placed or linked.mechanisms else []
-    tables = [_estimates(linked), *([_levels(linked)] if linked.placed else [])] if linked.networks else []
-    return [*_findings(linked), *drawn, *tables, *_problems(linked, paths)]
+    items: list[str | ReportTable | Plot] = []
+    if linked.networks:
+        items += [_forecast_words(linked), *_explained(linked)]
+    if linked.measured or linked.mechanisms or linked.model:
+        items.append(link_plot(linked))
+    if linked.networks:
+        items.append(_forecasts(linked))
+    if any(network.link.a_eff for network in linked.networks):
+        items.append(_estimates(linked))
+    return [*items, *_problems(linked, paths)]
 
 
-def _findings(linked: LinkedStudy) -> list[str]:
-    found = []
+def _forecast_words(linked: LinkedStudy) -> str:
+    told = [network.link.forecast for network in linked.networks]
+    words = (
+        f"From ID test images alone, MSP is forecast to accept {_range([each.fpr95 for each in told])} of spurious OOD"
+    )
+    if len(told) == 1:
+        words += f" (95% interval: {_range(told[0].fpr95_ci)})"
+    if not linked.measured:
+        return f"{words}. There is no spurious set to check that on."
+    words += f". On {linked.ood_set} it accepts {_range([fpr95 for _, fpr95 in linked.measured])}. "
+    words += f"The forecast is off by {100 * linked.errors['forecast']:.1f} points"
+    if len(linked.measured) == 1:
+        return f"{words}, which is {'within' if linked.covered else 'outside'} its interval."
+    words += " on average"
+    if "constant" in linked.errors:
+        words += f", where the best constant is off by {100 * linked.errors['constant']:.1f}"
+    return f"{words}. {linked.covered} of {len(linked.measured)} intervals hold the measured value."
+
+
+def _explained(linked: LinkedStudy) -> list[str]:
+    found = [
+        "What this explains: a logit score accepts spurious OOD as far as the classes overlap and the environment "
+        "shifts the logits, and the mistakes on ID images show both. What it does not: unseen objects that resemble a "
+        "class, which are accepted more often; non-spurious OOD; and detectors that read features."
+    ]
     if linked.mechanisms:
         found.append(
             "Theorem 1's mechanism is that an environment adds the same amount to the logit whatever the image "
             f"shows. {_mechanism_words(linked)}"
         )
-    elif linked.networks:
-        found.append("Theorem 1's mechanism is untested: that needs spurious OOD in environments of both classes.")
-    if linked.placed:
-        measured = [rates["measured"] for *_, rates in linked.placed]
-        errors = {model: f"{100 * error:.1f}" for model, error in linked.errors.items()}
+    else:
         found.append(
-            f"MSP's measured FPR95 on {linked.ood_set} is {_range(measured)}. The Gaussian model is off by "
-            f"{errors['gaussian_perp']} points (perp) and {errors['gaussian_iso']} (iso)"
-            + (f" on average, where the best constant is off by {errors['constant']}" if "constant" in errors else "")
-            + ". It is not a forecast: ID data cannot show how much an unseen object resembles a class."
+            "Theorem 1's mechanism is untested: that needs two classes, and spurious OOD in environments of both."
         )
     return found
 
@@ -119,7 +143,7 @@ def _estimates(linked: LinkedStudy) -> ReportTable:
     def numbers(networks: list[LinkedNetwork]) -> list[Number]:
         links = [network.link for network in networks]
         return [
-            plain(beta_of_agreement(training_agreement(networks[0].row.run.data)), ".2f"),
+            plain(beta_of_agreement(networks[0].rho), ".2f"),
             _over_seeds(link.a_eff for link in links),
             _over_seeds(link.beta_eff for link in links),
             _over_seeds(link.reliance for link in links),
@@ -127,29 +151,47 @@ def _estimates(linked: LinkedStudy) -> ReportTable:
             _over_seeds(link.mechanism.ood_shift for link in links if link.mechanism),
         ]
 
-    columns = ["β of r", "margin a", "effective β", "reliance B/A", "shift on ID", "shift on OOD"]
+    columns = ["β of r", "margin A/S", "effective β", "reliance B/A", "shift on ID", "shift on OOD"]
     method = "swaps of the environment" if linked.networks[0].link.swaps else "group means"
     note = (
         f"From {method}. Mean ± standard deviation over seeds, or one seed's 95% interval. β of r is a convention. "
         "Effective β is 0 by construction when training has no correlation, so only B/A is evidence of reliance."
     )
-    title = "The networks in the Gaussian model's terms"
+    title = "How far the class and the environment move the logit"
     return ReportTable("link-estimates", title, ["objective", "r", "seeds", *columns], _rows(linked, numbers), note)
 
 
-def _levels(linked: LinkedStudy) -> ReportTable:
+def _forecasts(linked: LinkedStudy) -> ReportTable:
     def numbers(networks: list[LinkedNetwork]) -> list[Number]:
-        rates = [n.placed.fpr95 for n in networks if n.placed and n.link.beta_eff]
+        told = [network.link.forecast for network in networks]
         return [
-            percent_spread(Spread.of(each[key] for each in rates) if rates else None) for key in ["measured", *MODELS]
+            _percent_over_seeds([(each.fpr95, each.fpr95_ci) for each in told]),
+            _percent_over_seeds([(network.fpr95, None) for network in networks]),
+            _percent_over_seeds([(each.follow_rate, each.follow_rate_ci) for each in told]),
+            _percent_over_seeds([(network.row.run.follow_rate, None) for network in networks]),
         ]
 
-    columns = ["objective", "r", "seeds", "measured", "perp", "iso", "U = 0", "U normal", "U uniform"]
-    note = (
-        "perp and iso are the Gaussian model at each network's a and β. The last three plug the fitted shifts in, "
-        "with U for what an unseen object adds to the logit; uniform between the classes is a heuristic."
-    )
-    return ReportTable("link-fpr95", f"MSP's FPR95 on {linked.ood_set}, %", columns, _rows(linked, numbers), note)
+    columns = [
+        "objective",
+        "r",
+        "seeds",
+        "FPR95, forecast",
+        "FPR95, measured",
+        "follow rate, forecast",
+        "follow rate, measured",
+    ]
+    note = "Mean ± standard deviation over seeds, or one seed's 95% interval."
+    title = f"MSP on {linked.ood_set or 'spurious OOD'}, %"
+    return ReportTable("link-fpr95", title, columns, _rows(linked, numbers), note)
+
+
+def _percent_over_seeds(rates: Sequence[tuple[float | None, tuple[float, float] | None]]) -> Number:
+    """Each rate comes with its interval, if it has one."""
+    known = [(rate, ci) for rate, ci in rates if rate is not None]
+    if len(known) == 1 and (ci := known[0][1]):
+        rate, (low, high) = known[0][0], ci
+        return Number(f"{100 * rate:.1f} [{100 * low:.0f}, {100 * high:.0f}]", {"mean": rate, "low": low, "high": high})
+    return percent_spread(Spread.of(rate for rate, _ in known) if known else None)
 
 
 def _over_seeds(estimates: Iterable[Quantity | None]) -> Number:
@@ -162,5 +204,5 @@ def _over_seeds(estimates: Iterable[Quantity | None]) -> Number:
     return Number(f"{spread.mean:z.2f} ± {spread.sd:.2f}", {"mean": spread.mean, "sd": spread.sd})
 
 
-def _range(rates: list[float]) -> str:
+def _range(rates: Sequence[float]) -> str:
     return f"{rates[0]:.1%}" if len(rates) == 1 else f"{min(rates):.1%} to {max(rates):.1%}"

@@ -1,4 +1,4 @@
-"""The figure that places trained networks on the Gaussian model's exact curves."""
+"""The figure that sets trained networks beside the correlated model."""
 
 from functools import partial
 from typing import Any
@@ -10,31 +10,36 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from empirical.analysis.link import MODELS, Quantity
+from empirical.analysis.link_shifts import Quantity
 from empirical.analysis.link_study import LinkedStudy
 from empirical.analysis.studies import grouped
 from empirical.report.content import Plot
-from empirical.report.drawing import WIDTH, legend, look, short
+from empirical.report.drawing import WIDTH, legend, look
+from theory.correlated import CorrelatedModel
+from theory.correlated_plots import bayes_curve, label_r_axis, position
 from theory.support.style import BLACK, GREY, MARKERS
-from theory.sweep import shortcut_curve
 
 MOST_R_IN_LEGEND = 8
 
 
 def link_plot(linked: LinkedStudy) -> Plot:
     caption = (
-        "Networks are placed by estimates from ID images alone. The curves are exact for the Gaussian model at the "
-        "networks' median margin, shaded over their range of margins; they are not forecasts. Bars are 95% intervals."
+        "Curves are the correlated model's Bayes classifier, given only the margin a of the least correlated networks. "
+        "A forecast uses each network's own ID test images. Bars are 95% intervals."
     )
-    return Plot("link", caption, (WIDTH if linked.placed else 5.5, 4.4), partial(_draw, linked))
+    panels = (2 if linked.model else 0) + bool(linked.measured) + bool(linked.mechanisms)
+    size = (WIDTH, 7.2) if panels == 4 else (min(WIDTH, 5 * panels), 4)
+    return Plot("link", caption, size, partial(_draw, linked, panels))
 
 
-def _draw(linked: LinkedStudy, figure: Figure) -> None:
-    wanted = {_curves: linked.placed, _shifts: linked.mechanisms, _against_models: linked.placed}
-    panels = [panel for panel, points in wanted.items() if points]
-    widths = [1.3 if panel == _curves else 1 for panel in panels]
-    for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False, width_ratios=widths)[0], strict=True):
-        panel(linked, axes)
+def _draw(linked: LinkedStudy, panels: int, figure: Figure) -> None:
+    free = iter(figure.subplots(*((2, 2) if panels == 4 else (1, panels)), squeeze=False).flat)
+    if linked.model:
+        _against_r(linked, linked.model, next(free), next(free))
+    if linked.measured:
+        _against_forecast(linked, next(free))
+    if linked.mechanisms:
+        _shifts(linked, next(free))
     colours = _colours(linked)
     rs = list(colours)
     keys = {f"r = {r:g}": (colours[r], "o") for r in rs[:: -(-len(rs) // MOST_R_IN_LEGEND)] if r is not None}
@@ -45,32 +50,35 @@ def _draw(linked: LinkedStudy, figure: Figure) -> None:
         legend(figure, handles, list(keys))
 
 
-def _curves(linked: LinkedStudy, axes: Axes) -> None:
-    margins = np.quantile([network.link.a_eff.value for network, *_ in linked.placed], [0, 0.5, 1])
-    eta = float(np.median([network.link.eta for network, *_ in linked.placed]))
-    # The curves rise near a^2, far beyond a trained network's beta; this axis shows both.
-    top = max(1.3 * max(beta.value for _, beta, _ in linked.placed), margins[1] ** 2, 4)
-    betas = np.sinh(np.linspace(0, np.arcsinh(top), 61))
-    axes.set_xscale("function", functions=(np.arcsinh, np.sinh))
-    axes.set_xticks(ticks := [0, *(2**power for power in range(int(np.log2(top)) + 1))], map(str, ticks))
-    curves = shortcut_curve(margins[:, None], betas, eta).fpr95
-    for kind, style in (("perp", "-"), ("iso", "--")):
-        rates = 100 * curves[f"spurious_{kind}"]
-        axes.fill_between(betas, rates.min(axis=0), rates.max(axis=0), color=GREY, alpha=0.12, linewidth=0)
-        axes.plot(betas, rates[1], style, color=BLACK, linewidth=1.4, label=f"Gaussian model, {kind}")
-    _points(
-        linked,
-        axes,
-        [(n.row, beta, Quantity(y := 100 * rates["measured"], (y, y))) for n, beta, rates in linked.placed],
-    )
-    axes.set(xlabel="effective β (compressed above 1)", ylabel="MSP's FPR95 on spurious OOD, %", ylim=(-3, 105))
-    axes.set_title(f"Networks, and the model at a = {margins[1]:.1f}")
-    implied = {network.row.run.data.r: network.link.beta_of_r for network, *_ in linked.placed}
-    for r, beta in implied.items():
-        if beta is not None:
-            axes.plot(beta, 102, color=_colours(linked)[r], marker="|", markersize=9, markeredgewidth=2)
-    axes.plot([], [], "|", color=GREY, markersize=9, markeredgewidth=2, label="β of r (a convention)")
-    axes.legend(loc="best", fontsize=8.5, title="Curves are not forecasts", title_fontsize=8.5, alignment="left")
+def _against_r(linked: LinkedStudy, model: CorrelatedModel, on_fpr95: Axes, on_follow_rate: Axes) -> None:
+    networks = linked.correlated
+    ticks = {each.rho: f"{each.row.run.data.r or each.rho:.4g}" for each in networks}
+    along, curve = bayes_curve(model, [*ticks, 0.95])
+    for axes, name, measured in (
+        (on_fpr95, "fpr95", [each.fpr95 for each in networks]),
+        (on_follow_rate, "follow_rate", [each.row.run.follow_rate for each in networks]),
+    ):
+        rates = [100 * getattr(each, name) for each in curve]
+        axes.plot(along, rates, color=BLACK, linewidth=1.4, label=f"the model at a = {model.a:.2f}")
+        known = [(each, rate) for each, rate in zip(networks, measured, strict=True) if rate is not None]
+        _points(linked, axes, [(each.row, _exactly(position(each.rho)), _exactly(100 * rate)) for each, rate in known])
+        label_r_axis(axes, ticks)
+        axes.set_ylim(-3, 103)
+        axes.legend(loc="lower right")
+    on_fpr95.set(title="Spurious OOD that MSP accepts", ylabel="FPR95, %")
+    on_follow_rate.set(title="Spurious OOD given its environment's class", ylabel="follow rate, %")
+
+
+def _against_forecast(linked: LinkedStudy, axes: Axes) -> None:
+    points = []
+    for network, fpr95 in linked.measured:
+        told = network.link.forecast
+        low, high = told.fpr95_ci
+        points.append((network.row, Quantity(100 * told.fpr95, (100 * low, 100 * high)), _exactly(100 * fpr95)))
+    axes.axline((0, 0), slope=1, color=BLACK, linewidth=1.4)
+    _points(linked, axes, points)
+    axes.set(xlim=(-3, 103), ylim=(-3, 103), xlabel="forecast FPR95, %", ylabel="measured FPR95, %")
+    axes.set_title(f"The forecast is off by {100 * linked.errors['forecast']:.1f} points")
 
 
 def _shifts(linked: LinkedStudy, axes: Axes) -> None:
@@ -83,18 +91,8 @@ def _shifts(linked: LinkedStudy, axes: Axes) -> None:
     axes.legend(loc="best")
 
 
-def _against_models(linked: LinkedStudy, axes: Axes) -> None:
-    names = MODELS | {"plugin_uniform": "plug-in, U uniform", "constant": "best constant"}
-    labels = [short(names[model]).replace(", ", ",\n") for model in linked.errors]
-    colours = [
-        BLACK if model.startswith("gaussian") else GREY if model in MODELS else "#CCCCCC" for model in linked.errors
-    ]
-    bars = axes.barh(labels, 100 * np.array(list(linked.errors.values())), 0.6, color=colours)
-    axes.bar_label(bars, fmt="%.1f", padding=3)
-    axes.invert_yaxis()
-    axes.margins(x=0.2)
-    axes.grid(axis="y", visible=False)
-    axes.set(xlabel="mean absolute error, points", title="Error in FPR95")
+def _exactly(value: Any) -> Quantity:
+    return Quantity(value, (value, value))
 
 
 def _points(linked: LinkedStudy, axes: Axes, points: list[tuple[Any, Quantity, Quantity]]) -> None:

@@ -69,19 +69,32 @@ def test_the_mechanism_is_confirmed_where_it_holds_and_refuted_where_it_does_not
     assert mechanism.ood_shift.value == pytest.approx(1, abs=0.15)
 
 
-def test_the_plug_in_that_is_true_of_the_data_gives_the_measured_rates(tmp_path):
-    run = write_run(tmp_path, margin=6.0, shift=2.0, counts=2000, n_ood=8000)
-    placed = link(run).spurious["backgrounds"]
-    assert placed.fpr95["measured"] == run.evaluation["results"][0]["fpr95"]
-    assert placed.fpr95["plugin_normal"] == pytest.approx(placed.fpr95["measured"], abs=0.02)
-    assert placed.confidence["plugin_normal"] == pytest.approx(placed.confidence["measured"], abs=0.01)
-    assert placed.confidence["plugin_zero"] == pytest.approx(1 / (1 + np.exp(-2)), abs=0.01)
+@pytest.mark.parametrize("classes", ["ab", "abc"])
+def test_the_forecast_gives_the_measured_rates_where_the_model_is_true(tmp_path, classes):
+    plan = {"classes": tuple(classes), "envs": tuple(classes.upper()), "counts": 4000, "n_ood": 12_000, "shift": 2.0}
+    run = write_run(tmp_path, **plan)
+    found = link(run)
+    rates, confidence = found.spurious["backgrounds"].fpr95, found.spurious["backgrounds"].confidence
+    assert rates["forecast"] == found.forecast.fpr95 == pytest.approx(rates["measured"], abs=0.02)
+    assert confidence["forecast"] == pytest.approx(confidence["measured"], abs=0.02)
+    assert found.forecast.follow_rate == pytest.approx(run.follow_rate, abs=0.02)
+    if classes == "ab":
+        assert rates["measured"] == run.results[0].fpr95
+    else:
+        assert found.a_eff is None
 
 
-def test_with_no_shift_the_gaussian_model_is_exact(tmp_path):
-    rates = link(write_run(tmp_path, shift=0.0, r=0.5, counts=5000, n_ood=8000)).spurious["backgrounds"].fpr95
-    assert rates["gaussian_iso"] == pytest.approx(0.671, abs=0.02)
-    assert rates["measured"] == pytest.approx(rates["gaussian_iso"], abs=0.03)
+def test_the_forecast_reads_no_ood_image(tmp_path):
+    run = write_run(tmp_path / "with")
+    before = link(run).forecast
+    rewrite(run, run.ood["backgrounds"].fingerprint, lambda outputs: -5 * outputs.logits)
+    assert link(run).forecast == before == link(write_run(tmp_path / "without", ood=())).forecast
+
+
+def test_swaps_fill_in_the_groups_that_a_correlated_test_set_lacks(tmp_path):
+    run = write_run(tmp_path, swaps=True, shift=2.0, counts=[[3000, 0], [0, 3000]], n_ood=8000)
+    rates = link(run).spurious["backgrounds"].fpr95
+    assert rates["forecast"] == pytest.approx(rates["measured"], abs=0.04)
 
 
 def test_an_audit_without_training_rows_has_a_margin_and_no_beta(tmp_path):
@@ -97,19 +110,39 @@ def test_a_small_group_brings_a_warning(tmp_path):
 
 def test_runs_that_cannot_be_linked_are_named_and_do_not_stop_the_others(tmp_path):
     write_sweep(tmp_path, seeds=1)
-    write_run(tmp_path / "three", classes=("a", "b", "c"), origin="three")
+    write_run(tmp_path / "alone", envs=("land",), origin="alone")
     write_run(tmp_path / "empty", counts=[[50, 0], [50, 50]], origin="empty")
     write_run(tmp_path / "reversed", margin=-4.0, seed=1)
     printed = json.loads(CliRunner().invoke(app, ["link", str(tmp_path), "--json"]).stdout)
     reasons = {each["path"]: each["reason"] for each in printed["not_linked"]}
-    assert "has 3" in reasons[str(tmp_path / "three")]
+    assert "fewer than two environments" in reasons[str(tmp_path / "alone")]
     assert "landbird in water" in reasons[str(tmp_path / "empty")]
     assert "do not separate" in reasons[str(tmp_path / "reversed")]
     assert [each["r"] for each in printed["runs"]] == [0.5, 0.7, 0.9]
     assert max(each["correlation"] or 0 for each in printed["studies"]) > 0.99
+    assert all({"fpr95", "fpr95_ci", "follow_rate"} <= set(each["forecast"]) for each in printed["runs"])
+    assert 0 < printed["studies"][-1]["fpr95_error"]["forecast"] < 0.1
     assert printed["figures"] == [str(path) for path in (tmp_path / "link").glob("*.png")]
 
     text = CliRunner().invoke(app, ["link", str(tmp_path)]).stdout
     assert all(path in text for path in reasons)
-    assert "not a forecast" in " ".join(text.split())
-    assert isinstance(CliRunner().invoke(app, ["link", str(tmp_path / "three")]).exception, InputError)
+    assert "3 of 3 intervals hold the measured value" in " ".join(text.split())
+    assert isinstance(CliRunner().invoke(app, ["link", str(tmp_path / "alone")]).exception, InputError)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        {"classes": tuple("abcd"), "envs": tuple("ABCD")},
+        {"classes": tuple("abc")},
+        {"audit": True, "r": None},
+        {"ood": ()},
+        {"audit": True, "r": None, "ood": ()},
+        {"r": 1.0},
+    ],
+)
+def test_every_kind_of_run_gets_a_forecast_in_words(tmp_path, plan):
+    write_run(tmp_path / "run", **plan)
+    assert "MSP is forecast to accept" in " ".join(
+        CliRunner().invoke(app, ["link", str(tmp_path)], catch_exceptions=False).stdout.split()
+    )
