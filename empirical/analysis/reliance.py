@@ -14,6 +14,7 @@ from empirical.analysis.accuracy import MOST_LISTED, GroupAccuracy, group_accura
 from empirical.analysis.chance import guessing, misbehaviour
 from empirical.analysis.figures import outside_tiny_groups
 from empirical.analysis.shifts import Partition, Strata
+from empirical.analysis.verdict import ShortcutVerdict, shortcut_verdict
 from empirical.store.run import Run
 from empirical.store.schema import SetOutputs
 from theory.support.errors import listing
@@ -57,6 +58,8 @@ class Reliance:
     largest_possible: float  # the largest shift in `predictions` that the images do not rule out
     attributes: list["Reliance"] = field(default_factory=list)
     problem: str | None = None  # with the network itself, which leaves no verdict
+    # Found environments may follow the object, and then so do the shifts. This decides in their place.
+    shortcut: ShortcutVerdict | None = None
 
     @property
     def empty(self) -> list[str]:
@@ -72,6 +75,8 @@ class Reliance:
         """On the environment or on any attribute. None if that cannot be told, and `verdict` then says why."""
         if self.problem:
             return None
+        if self.shortcut:
+            return {"relies": True, "no_evidence": False}.get(self.shortcut.answer)
         if self.findings or any(each.findings for each in self.attributes):
             return True
         apart = self.attributes if self.held_fixed else []  # otherwise, the environments combine the attributes
@@ -96,6 +101,8 @@ class Reliance:
     def verdict(self) -> str:
         if self.problem:
             return f"Cannot tell whether the network relies on {self.subject}: {self.problem}"
+        if self.shortcut:
+            return " ".join([self.shortcut.sentence, *self.shortcut.evidence])
         words = [each._words for each in sorted([self, *self.attributes], key=lambda each: not each.findings)]
         if self.tiny:
             words.append(f"Left out, for too few test images: {listing(self.tiny)}.")
@@ -139,7 +146,8 @@ def reliance(run: Run) -> Reliance:
     """Measure a run's reliance, on swaps if it has them and otherwise between groups of test images."""
     swaps = {kind: stored.outputs for kind, stored in run.swaps.items()}
     names = run.data.classes, run.data.envs
-    return measure(run.test.outputs, *names, swaps.get("id"), swaps.get("spurious"), run.attributes)
+    found = measure(run.test.outputs, *names, swaps.get("id"), swaps.get("spurious"), run.attributes)
+    return replace(found, shortcut=shortcut_verdict(run)) if run.settings.discover_envs else found
 
 
 def measure(
