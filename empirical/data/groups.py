@@ -25,19 +25,20 @@ def tiny_groups(y: np.ndarray, env: np.ndarray) -> list[tuple[int, int]]:
 def _in_tiny_group(y: np.ndarray, env: np.ndarray) -> np.ndarray:
     _, _, group, sizes = np.unique_all(group_numbers(y, env))
     size, largest = sizes[group], np.zeros(y.max(initial=0) + 2, np.int64)  # UNKNOWN indexes the last entry
-    np.maximum.at(largest, y, size)
+    np.maximum.at(largest, y, np.where(env == UNKNOWN, 0, size))
     return (size < FEW) & (DWARFED * size < largest[y]) & (y != UNKNOWN) & (env != UNKNOWN)
 
 
 def balanced_weights(y: np.ndarray, env: np.ndarray, tiny_too: bool = False) -> np.ndarray:
     """Weights under which each class keeps its size, and shares it equally among the environments that it occurs in.
 
-    Unless `tiny_too`, an image of a tiny group counts once, and takes no part in the sharing.
+    An image whose environment is unknown counts once, and takes no part in the sharing. Unless `tiny_too`, the same
+    goes for one of a tiny group.
 
     >>> balanced_weights(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]))
     array([0.75, 0.75, 1.5 , 1.  ])
     """
-    weights, sharing = np.ones(len(y)), tiny_too | ~_in_tiny_group(y, env)
+    weights, sharing = np.ones(len(y)), (tiny_too | ~_in_tiny_group(y, env)) & (env != UNKNOWN)
     y, env = y[sharing], env[sharing]
     _, first, group, sizes = np.unique_all(group_numbers(y, env))
     envs_of_class = np.bincount(y[first])
@@ -74,5 +75,6 @@ def realised_r(y: np.ndarray, env: np.ndarray, favours: tuple[int, ...]) -> floa
     """
     if UNKNOWN in favours:
         return None
+    y, env = y[env != UNKNOWN], env[env != UNKNOWN]
     chances = sum(int(np.sum(y == favoured)) for favoured in favours)
     return int(np.sum(np.array(favours)[env] == y)) / chances if chances else None

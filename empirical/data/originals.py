@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,20 @@ from theory.support.errors import InputError, listing
 FILES = "files"
 LARGEST_FILE = 2**29  # bytes
 REDUCED_SIDE = 64  # the least that `read_reduced` gives
+
+
+class Packed(NamedTuple):
+    """An image file's content, which lies within a larger file that never changes."""
+
+    file: str
+    start: int
+    size: int
+    name: str
+
+    def read(self) -> bytes:
+        with Path(self.file).open("rb") as opened:
+            opened.seek(self.start)
+            return opened.read(self.size)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,8 +105,22 @@ def from_files(paths: Sequence[str], upright: bool = True) -> Originals:
     )
 
 
+def from_packed(images: Sequence[Packed | str]) -> Originals:
+    """The images of a Parquet file, some of which it may hold only the path of."""
+    places = [(image.file, image.start) if isinstance(image, Packed) else None for image in images]
+
+    def content(row: int) -> bytes:
+        return image.read() if isinstance(image := images[row], Packed) else Path(image).read_bytes()
+
+    def name(row: int) -> str:
+        return image.name if isinstance(image := images[row], Packed) else printable(image)
+
+    key = fingerprint(places, stamp([image for image in images if isinstance(image, str)]))
+    return _encoded(key, len(images), content, name)
+
+
 def from_bytes(contents: Sequence[bytes]) -> Originals:
-    """The contents of image files, as a Parquet file holds them."""
+    """The contents of image files."""
     return _encoded(fingerprint(list(map(_digest, contents))), len(contents), contents.__getitem__, _numbered)
 
 

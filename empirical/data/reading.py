@@ -45,7 +45,7 @@ def list_images(paths: Iterable[str | Path]) -> list[Path]:
         if path.is_file():
             found.append(path)
         elif path.is_dir():
-            reasons = {file: _why_unreadable(file) for file in _walk(str(path), set())}
+            reasons = {file: _why_unreadable(file) for file in walk(path)}
             for file in filter(reasons.get, reasons):
                 warnings.warn(f"No verdict on {printable(file)}: {reasons[file]}.", stacklevel=2)
             found += map(Path, _readable(path, reasons))
@@ -55,8 +55,12 @@ def list_images(paths: Iterable[str | Path]) -> list[Path]:
 
 
 def images_in(folder: Path) -> list[str]:
-    """A set's files, in a fixed order. One with an image's ending belongs to it even if broken, and so is refused."""
-    files = _walk(str(folder), set())
+    """A set's files, in a fixed order."""
+    return images_among(walk(folder), folder)
+
+
+def images_among(files: Iterable[str], folder: Path) -> list[str]:
+    """A file with an image's ending belongs to the set even if it is broken, and so is refused."""
     reasons = {file: None if file.lower().endswith(SUFFIXES) else _why_unreadable(file) for file in files}
     if left_out := [f"{printable(file)} ({reason})" for file, reason in reasons.items() if reason]:
         warnings.warn(f"Left out {len(left_out)} of {len(reasons)} files: {listing(left_out)}.", stacklevel=2)
@@ -69,14 +73,15 @@ def _readable(folder: Path, reasons: dict[str, str | None]) -> list[str]:
     raise InputError(f"{folder} holds no images. Give single pictures in one of the formats {', '.join(FORMATS)}.")
 
 
-def _walk(folder: str, seen: set[Path]) -> Iterator[str]:
-    """The files in or below a folder, apart from hidden ones."""
-    if (real := Path(folder).resolve()) in seen:  # links may lead to one folder twice, or in a circle
+def walk(folder: Path, seen: set[Path] | None = None) -> Iterator[str]:
+    """The files in or below a folder, in a fixed order and apart from hidden ones."""
+    seen = set() if seen is None else seen
+    if (real := folder.resolve()) in seen:  # links may lead to one folder twice, or in a circle
         return
     seen.add(real)
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if not entry.name.startswith("."):
-            yield from _walk(entry.path, seen) if entry.is_dir() else [entry.path]
+            yield from walk(Path(entry.path), seen) if entry.is_dir() else [entry.path]
 
 
 def _why_unreadable(file: str) -> str | None:

@@ -142,8 +142,11 @@ def _refuse_id_images(name: str, chosen: Selection, inside: list[Selection]) -> 
 
 
 def _warn_of_empty_groups(splits: Splits, sets: dict[str, ImageSet | None]) -> None:
+    """A network may know many more classes than the data shows."""
+    shown = np.isin(np.arange(len(splits.classes)), np.concatenate([each.y for each in sets.values() if each]))
     for name, split in sets.items():
         if split is not None:
-            empty = np.argwhere(count_groups(split.y, split.env, len(splits.classes), len(splits.envs)) == 0)
+            counts = count_groups(split.y, split.env, len(splits.classes), len(splits.envs))
+            empty = np.argwhere((counts == 0) & shown[:, None])
             if names := [f"{splits.classes[y]} in {splits.envs[env]}" for y, env in empty]:
                 warnings.warn(f"The {name} split has no image of {listing(names)}.", stacklevel=2)

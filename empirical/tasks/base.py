@@ -22,7 +22,7 @@ class Task:
     """
 
     settings: Settings
-    options: tuple[str, ...] = ("holdout_class",)  # the settings declared `per_task` that it takes
+    options: tuple[str, ...] = ("holdout_class", "splits", "sample")  # the settings declared `per_task` that it takes
     variant = ""  # what reports call its examples, if not by its name
     default_r: float | None = None
     r_range: tuple[float, float] = (0, 1)
@@ -57,9 +57,14 @@ class Task:
 
     @property
     def file(self) -> Path:
-        """The examples' paths are relative to it."""
+        """What messages call the origin of its examples."""
         return Path(inspect.getfile(self.examples))
+
+    @property
+    def folder(self) -> Path:
+        """The examples' paths are relative to it."""
+        return self.file.absolute().parent
 
     @cached_property
     def _examples(self) -> Examples:
-        return Examples(self.examples(), self.file, self.settings)
+        return Examples(self.examples(), self.file, self.folder, self.settings)

@@ -1,9 +1,9 @@
 """From a list of labelled images, such as a manifest's rows, to a task's splits."""
 
 import os
-import re
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,17 +16,16 @@ import numpy as np
 from empirical.data.duplicates import find_duplicates, join, tell_of_near_duplicates
 from empirical.data.groups import favoured_classes
 from empirical.data.image_sets import UNKNOWN
-from empirical.data.originals import Originals, from_arrays, from_bytes, from_files
-from empirical.data.sampling import pick
+from empirical.data.originals import Originals, Packed, from_arrays, from_bytes, from_files, from_packed
+from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
+from empirical.tasks.dealing import OOD_SPLITS, SPLITS, asked_shares, deal, spelt
 from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError, listing
 
-SPLITS, OOD_SPLITS = ("train", "val", "test"), ("spurious", "nonspurious")
 ID_SPLITS = (*SPLITS, None)
-TEST_SHARE = 0.2  # of the sources whose split is not given
-SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+ONE_ENV = "all"  # if no image has an environment
 MOST_GROUPS, MOST_OOD_SETS = 100_000, 200
 
 
@@ -34,7 +33,7 @@ class Example(NamedTuple):
     image: Any  # a file's path or its bytes, or an array of height x width (x 3)
     split: str | None  # train, val, test, spurious or nonspurious; None leaves an ID image's split to spood
     label: Any = ""  # in an OOD split, the name of the set
-    env: Any = ""
+    env: Any = ""  # empty if it is not known
     source: Any = ""  # equal for the images of one patient, lesion or video
     attributes: Mapping[str, Any] = {}  # further labels, by name
     where: str = ""  # for messages, such as "line 3"
@@ -43,9 +42,13 @@ class Example(NamedTuple):
 class Examples:
     """Examples, checked and with their labels as text. Those of a held-out class become a spurious OOD set."""
 
-    def __init__(self, examples: Iterable[Example], file: Path, settings: Settings) -> None:
-        self.file, self.settings, self.folder = file, settings, str(file.absolute().parent)
+    def __init__(self, examples: Iterable[Example], file: Path, folder: Path, settings: Settings) -> None:
+        self.file, self.folder, self.settings, self.shares = file, str(folder), settings, asked_shares(settings)
         rows = _hold_out([self._tidy(row, number) for number, row in enumerate(examples, 1)], held_out(settings))
+        if settings.sample:
+            rows = _sampled(rows, settings.sample)
+        if not any(row.env for row in rows if row.split in ID_SPLITS):
+            rows = [row._replace(env=ONE_ENV) for row in rows]
         spurious = {row.label for row in rows if row.split == "spurious"}
         self.rows = [
             row._replace(label=f"{row.label}-nonspurious")
@@ -60,11 +63,12 @@ class Examples:
     def splits(self, variant: str, as_listed: bool) -> Splits:
         file, rows = self.file, self.rows
         inside = [row for row in rows if row.split in ID_SPLITS]
-        for needed in ("test",) if as_listed else ("train", "test"):
-            if not any(row.split in (needed, None) for row in inside):
-                other = " To audit a trained network, use `spood empirical evaluate`." if needed == "train" else ""
-                raise InputError(f"{file} has no {needed} rows. Add some.{other}")
-        classes, envs = self._classes(inside, as_listed), self._distinct((row.env for row in inside), "environments")
+        self._require({row.split for row in inside}, as_listed)
+        classes = self._classes(inside, as_listed)
+        envs = self._distinct((row.env for row in inside if row.env), "environments")
+        if unknown := [row.where for row in inside if not row.env]:
+            counted = f"{len(unknown):,} of {len(inside):,} ID images have no environment, such as {unknown[0]}"
+            warnings.warn(f"{file}: {counted}. They count in every figure but those of groups.", stacklevel=2)
         if len(classes) * len(envs) > MOST_GROUPS:
             raise InputError(f"{file} has {len(classes)} labels × {len(envs)} environments, over {MOST_GROUPS:,}.")
         names = dict.fromkeys(name for row in inside for name in row.attributes)
@@ -80,7 +84,7 @@ class Examples:
         labels = {name: _indices(columns[name], values) for name, values in attributes.items()}
         source = join(near, self._given_sources())
         everything = Selection(originals, np.arange(len(rows)), y, env, source, attributes=labels)
-        split_of, label_of = self._place(everything), np.array([row.label for row in rows], object)
+        split_of, label_of = self._place(everything, as_listed), np.array([row.label for row in rows], object)
 
         def select(split: str, label: str | None = None) -> Selection:
             chosen = everything[(split_of == split) & (label is None or label_of == label)]
@@ -89,7 +93,9 @@ class Examples:
         train, val, test = map(select, SPLITS)
         origin = fingerprint(classes, envs, *((each.ids, each.y, each.env) for each in (train, val, test)))
         favours = favoured_classes(train.y, train.env, len(classes), len(envs))
-        if not val and (not as_listed or any(row.split is None for row in rows)):
+        if not (train or as_listed):
+            raise InputError(f"No image of {file} is left to train on. Give train a share in --splits.")
+        if not val and (not as_listed or (not self.shares and any(row.split is None for row in rows))):
             train, val = train.hold_out(self.settings.seed)
             if not val:
                 raise InputError(f"{file} has too few train rows to spare any for validation. Add train or val rows.")
@@ -105,6 +111,16 @@ class Examples:
             test=test,
             own_ood={name: partial(select, kind, name) for name, kind in self.ood_types.items()},
         )
+
+    def _require(self, present: set[str | None], as_listed: bool) -> None:
+        if None in present:
+            return
+        if not as_listed and "train" not in present:
+            advice = "Add some. To audit a trained network, use `spood empirical evaluate`"
+            raise InputError(f"{self.file} has no train rows. {advice}.")
+        if "test" not in present and (as_listed or not self.shares):
+            other = ", or test on the validation rows with --splits val=test" if "val" in present else ""
+            raise InputError(f"{self.file} has no test rows. Add some{other}.")
 
     def _given_sources(self) -> np.ndarray:
         """For each row, the first of its source. No source may lie in two of train, val and test."""
@@ -122,12 +138,10 @@ class Examples:
             )
         return np.array(firsts)
 
-    def _place(self, everything: Selection) -> np.ndarray:
+    def _place(self, everything: Selection, as_listed: bool) -> np.ndarray:
         """The split of each row. Where near-duplicates join two splits, the source stays only in the earlier one."""
         split_of = np.array([row.split or "" for row in self.rows], object)
-        if unplaced := everything[split_of == ""]:
-            tested = unplaced.by_source(lambda group: pick(group, TEST_SHARE, "test"))
-            split_of[unplaced.rows] = np.where(tested, "test", "train")
+        deal(everything, split_of, self.shares, as_listed)
         for earlier, later in combinations(SPLITS, 2):
             seen = np.isin(everything.source, everything.source[split_of == earlier])
             if leaked := everything[seen & (split_of == later)]:
@@ -141,9 +155,9 @@ class Examples:
         image, label, env, where = row.image, _text(row.label), _text(row.env), row.where or f"example {number}"
         split = None if row.split is None else spelt(row.split)
         if split not in ID_SPLITS + OOD_SPLITS:
-            advice = f"Use {', '.join(SPLITS + OOD_SPLITS)}, or translate a table's own names with --splits"
+            advice = f"Use {', '.join(SPLITS + OOD_SPLITS)}, or translate it, as in --splits {row.split}=test or =skip"
             raise InputError(f"{self.file}, {where}: split is {row.split!r}. {advice}.")
-        needed = {"label": label, "env": env} if split in ID_SPLITS else {}
+        needed = {"label": label} if split in ID_SPLITS else {}
         if isinstance(image, str | Path):
             needed = {"path": str(image)} | needed
             image = os.path.join(self.folder, str(image).replace("\\", "/"))  # noqa: PTH118 (a Path is slow)
@@ -154,7 +168,8 @@ class Examples:
     def _classes(self, inside: list[Example], as_listed: bool) -> tuple[str, ...]:
         labels = {row.label for row in inside}
         classes = given_classes(self.settings) or self._distinct(labels, "labels", ", or list both in --classes")
-        if len(set(classes)) < max(len(classes), 2):
+        named = [name for name in classes if name in labels]  # ImageNet has two cranes, which other data may lack
+        if len(set(classes)) < 2 or len(set(named)) < len(named):
             raise InputError(f"A task needs two or more classes, each named once, not: {listing(classes, 10)}.")
         if unlisted := sorted(labels.difference(classes)):
             raise InputError(
@@ -195,11 +210,6 @@ class Examples:
             raise InputError(f"{self.file}: {problem}: {listing(conflicts, 3)}. Keep one row of each.")
 
 
-def spelt(split: str) -> str:
-    split = re.sub(r"[\s_-]", "", str(split).lower())
-    return SPELLINGS.get(split, split)
-
-
 def held_out(settings: Settings) -> list[str]:
     return [_text(label) for label in settings.holdout_class]
 
@@ -212,7 +222,27 @@ def given_classes(settings: Settings) -> tuple[str, ...]:
 def _originals(images: list[Any]) -> Originals:
     if all(isinstance(image, str) for image in images):
         return from_files(images)
+    if all(isinstance(image, str | Packed) for image in images):
+        return from_packed(images)
     return from_bytes(images) if all(isinstance(image, bytes) for image in images) else from_arrays(images)
+
+
+def _sampled(rows: list[Example], most: int) -> list[Example]:
+    """About `most` ID rows, and as many of each OOD set. Labels keep their shares, and sources stay whole."""
+    sets = [row.label if row.split in OOD_SPLITS else None for row in rows]
+    sizes = Counter(sets)
+    strata = [(row.split, row.label, each) for row, each in zip(rows, sets, strict=True)]
+    wanted = {stratum: count * most / sizes[stratum[2]] for stratum, count in Counter(strata).items()}
+    sources: dict[object, list[int]] = {}
+    for index, row in enumerate(rows):
+        sources.setdefault((row.source, sets[index]) if row.source else index, []).append(index)
+    members, kept = list(sources.values()), []
+    for source in generator("sample").permutation(len(members)).tolist():
+        if wanted[strata[members[source][0]]] > 0:
+            kept += members[source]
+            for index in members[source]:
+                wanted[strata[index]] -= 1
+    return [rows[index] for index in sorted(kept)]
 
 
 def _hold_out(rows: list[Example], held: list[str]) -> list[Example]:

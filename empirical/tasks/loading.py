@@ -10,6 +10,7 @@ from empirical.settings import DECLARED, Settings, option
 from empirical.specs import Spec
 from empirical.tasks.assembly import assemble
 from empirical.tasks.base import Task
+from empirical.tasks.folders import DataFolder
 from empirical.tasks.manifest import Manifest
 from empirical.tasks.ood import Request, requests, why_missing
 from empirical.tasks.task import TaskData
@@ -38,12 +39,15 @@ def load_sets(task: Task, asked: list[Request], as_listed: bool) -> TaskData:
 def find_task(settings: Settings) -> Task:
     """The task that `--dataset` names. Its settings name it in a way that holds from any folder."""
     file, spec = Path(settings.dataset).expanduser(), Spec.parse(settings.dataset)
+    task: Task
     if spec.name not in TASKS and file.is_file():
         task, dataset = Manifest(), str(file.absolute())
+    elif spec.name not in TASKS and settings.dataset and file.is_dir():
+        task, dataset = DataFolder(), str(file.resolve())
     elif spec.name in TASKS or not spec.built_in:
         task, dataset = spec.construct(spec.find_class(TASKS, Task)), spec.absolute()
     else:
-        others = "or give a manifest's path or file.py:Class"
+        others = "or give a folder, a table or file.py:Class"
         raise InputError(f"Unknown dataset {settings.dataset!r}. Choose from: {', '.join(TASKS)}, {others}.")
     for name, declared in DECLARED.items():
         if declared.per_task and name not in task.options and getattr(settings, name) != getattr(Settings, name):

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from .errors import InputError, listing
 
@@ -25,9 +24,8 @@ class Table:
 
     path: Path
     header: list[str]  # as `column_name` spells them
-    rows: list[list[Any]]  # text, except for the bytes of an image in a Parquet file
+    rows: list[list[str]]
     lines: list[int]
-    unit: str = "line"  # what `lines` counts
 
     def column(self, name: str) -> list[str]:
         """The cells under a header, whatever its letter case."""
@@ -54,11 +52,6 @@ def read_table(path: Path, columns: Sequence[str], option: str = "") -> Table:
     `option` is the one with which the user can name other columns.
     """
     advice = f" Say which column is which with {option}." if option else ""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        table = _read_parquet(path)
-        if missing := [name for name in columns if column_name(name) not in table.header]:
-            raise InputError(f"{path} has no column {missing[0]!r}, only {listing(table.header, 12)}.{advice}")
-        return table
     rows = split_rows(path, read_text(path), columns)
     wanted = {column_name(name) for name in columns}
     named = [wanted.intersection(map(column_name, cells)) for _, cells in rows[:HEAD]]
@@ -72,24 +65,15 @@ def read_table(path: Path, columns: Sequence[str], option: str = "") -> Table:
     return tabulate(path, header, rows[start + 1 :])
 
 
-def _read_parquet(path: Path) -> Table:
-    import pyarrow.parquet
+def cell_text(value: object) -> str:
+    """A typed cell as a CSV file would have it. pandas stores whole numbers as floats once one is missing.
 
-    try:
-        stored = pyarrow.parquet.read_table(path)
-    except (OSError, pyarrow.ArrowException) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {str(error).splitlines()[0]}") from error
-    rows = [list(map(_cell, row)) for row in zip(*(column.to_pylist() for column in stored.columns), strict=True)]
-    return Table(path, list(map(column_name, stored.column_names)), rows, list(range(1, len(rows) + 1)), "row")
-
-
-def _cell(value: Any) -> str | bytes:
-    """pandas stores whole numbers as floats once one is missing, and Hugging Face an image as its bytes or path."""
-    if isinstance(value, dict) and "bytes" in value:
-        value = value["bytes"] or value.get("path")
+    >>> [cell_text(value) for value in (1.0, 0.5, math.nan, None, " a")]
+    ['1', '0.5', '', '', 'a']
+    """
     if isinstance(value, float):
         value = None if math.isnan(value) else int(value) if value.is_integer() else value
-    return value if isinstance(value, bytes) else "" if value is None else str(value).strip()
+    return "" if value is None else str(value).strip()
 
 
 def tabulate(path: Path, header: list[str], rows: list[Row]) -> Table:
