@@ -56,8 +56,9 @@ def show(dataset: Shown, given: dict[str, Any], out: Out = DEFAULT_OUT, json: Js
     from empirical.tasks.sheet import draw_sheet
 
     task = load_available(Settings(dataset=dataset, **given))
-    summary, sheet = describe(task), out / f"{task.name}.png"
-    draw_sheet(task, sheet)
+    summary, sheet = describe(task), None if task.vectors else out / f"{task.name}.png"
+    if sheet:
+        draw_sheet(task, sheet)
     if json:
         print_json(summary | {"sheet": sheet})
         return
@@ -76,4 +77,5 @@ def show(dataset: Shown, given: dict[str, Any], out: Out = DEFAULT_OUT, json: Js
     if sets := summary["ood"].items():
         rows = [[name, each["type"], each["n"], "{} × {}".format(*each["native_size"])] for name, each in sets]
         print_table("OOD sets", ["name", "type", "images", "median height × width"], rows, labels=2)
-    print(f"Examples: {sheet}")
+    if sheet:
+        print(f"Examples: {sheet}")

@@ -10,6 +10,7 @@ TASKS = {
 
 # The first loader that claims an `--arch` gets it.
 LOADERS = {
+    "stored": "empirical.models.from_embeddings:FromEmbeddings",
     "timm": "empirical.models.from_timm:FromTimm",
     "code": "empirical.models.from_code:FromCode",
     "torchvision": "empirical.models.from_torchvision:FromTorchvision",

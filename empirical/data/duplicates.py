@@ -13,6 +13,7 @@ from empirical.data.depth import DeepImage
 from empirical.data.originals import Originals
 from empirical.data.reading import BrokenImage
 from empirical.data.sampling import generator
+from empirical.data.vectors import DISTINCTIVE
 from empirical.fingerprint import fingerprint
 
 SIDE = 16  # of a thumbnail
@@ -25,6 +26,9 @@ LEAF, TREES = 512, 6  # images that are all compared with each other, and how of
 
 def find_duplicates(sets: list[Originals]) -> tuple[np.ndarray, np.ndarray]:
     """For each image of the sets in turn: the first with the same pixels, and the first of its near-duplicates."""
+    if vectors := sets[0].vectors:
+        same = first_equal(sets[0].ids) if vectors.n_features >= DISTINCTIVE else np.arange(len(sets[0]))
+        return same, same
     thumbnails = np.concatenate([_thumbnails(originals) for originals in sets])
     near = np.array(cached(f"near-{fingerprint(thumbnails)}", lambda path: _save_near(path, thumbnails)))
     alike = join(near, first_equal(thumbnails.view(f"V{SIDE * SIDE + 1}")[:, 0]))

@@ -61,8 +61,10 @@ class Images:
         return fingerprint(self.originals.kind, self.originals.ids[self.rows], self.resizer.key)
 
     def pixels(self) -> np.ndarray | Rows:
-        """uint8 RGB, `n x height x width x 3`; or float32, after a user's transform."""
+        """uint8 RGB, `n x height x width x 3`; or floats, from a user's transform or stored embeddings."""
         originals, resizer = self.originals, self.resizer
+        if originals.vectors:
+            return Rows(originals.vectors.values[:, None, None], self.rows)
         if originals.draw and not resizer.is_transform and tuple(originals.sizes[0]) == resizer.shape[:2]:
             return _drawn(self)
         return self._rows

@@ -16,6 +16,7 @@ from PIL import Image
 from empirical.data.cache import cached_table
 from empirical.data.depth import FULL, PLAIN_GREY, SHALLOW, DeepImage, Depth, Picture
 from empirical.data.reading import printable, read_header, read_stored
+from empirical.data.vectors import VectorRow, Vectors
 from empirical.fingerprint import fingerprint
 from theory.support.errors import InputError, listing
 
@@ -49,6 +50,7 @@ class Originals:
     render: Callable[[Any], Picture] = Depth().render
     depths: np.ndarray | None = None  # the `storage` and `peak` of each, if they come from a user
     draw: Callable[[np.ndarray], np.ndarray] | None = None  # many rows at once, where that needs no decoding
+    vectors: Vectors | None = None  # if they are all that there is of each picture
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -172,6 +174,25 @@ def from_arrays(images: Sequence[Any]) -> Originals:
         depths=np.array([(deep[i].storage, deep[i].peak) if i in deep else (SHALLOW, 0) for i in range(len(arrays))]),
         read=read,
         name=_numbered,
+    )
+
+
+def from_vectors(images: Sequence[VectorRow]) -> Originals:
+    """Rows of one file of embeddings. Each counts as a picture of one pixel."""
+    vectors, rows = images[0].vectors, [image.row for image in images]
+    if len(rows) < len(vectors.values):
+        vectors = replace(vectors, values=vectors.values[rows])
+
+    def read(row: int) -> None:
+        raise InputError("Stored embeddings have no images to look at.")
+
+    return Originals(
+        kind=fingerprint("vectors", vectors.n_features, vectors.head),
+        ids=np.array([_digest(values.tobytes()) for values in vectors.values], np.int64),
+        sizes=np.broadcast_to(1, (len(rows), 2)),
+        read=read,
+        name=lambda row: f"row {rows[row] + 1}",
+        vectors=vectors,
     )
 
 

@@ -13,6 +13,7 @@ from empirical.data.decoding import decode_batches
 from empirical.data.reading import list_images
 from empirical.detectors import Detector, build, score
 from empirical.discovery.steps import load_with_discovery
+from empirical.models.from_embeddings import NO_NETWORK, STORED
 from empirical.progress import advancing, progress
 from empirical.runs.networks import make_subject, stored_classifier
 from empirical.runs.plan import behaves_otherwise
@@ -50,6 +51,8 @@ def detect(
 
     `moved` may give `arch` and `transform`, if the code that they named now lies elsewhere.
     """
+    if run.network.arch == STORED:
+        raise InputError(NO_NETWORK)
     if not run.detectors:
         raise InputError(f"{run.path} has no threshold, for it has no detector. Add one with `spood empirical score`.")
     check_threshold(run)

@@ -46,7 +46,7 @@ def assemble(task: Task, splits: Splits, asked: list[Request], as_listed: bool) 
         white = depth.white_of(peak, f"The {what} set") if peak else depth.white or FULL
         originals = chosen.originals.at_depth(depth, white, chosen.rows)
         chosen = replace(chosen, originals=originals, y=new_label[chosen.y]).half(half)
-        if settings.skip_broken and not chosen.originals.draw:
+        if settings.skip_broken and not (chosen.originals.draw or chosen.originals.vectors):
             chosen = _without_broken(chosen, resize)
         if not len(chosen):
             raise InputError(f"The {what} set has no images{'' if half == 'all' else f' in its {half} half'}.")

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from empirical.data.downloads import Download
-from empirical.data.preprocessing import Augmentation, Preprocessing
+from empirical.data.preprocessing import Augmentation, Preprocessing, check_told
 from empirical.settings import Settings
 from empirical.specs import Spec
 from empirical.tasks.examples import Example, Examples
@@ -38,6 +39,14 @@ class Task:
         """The type of each OOD set that only this task can make. All are used by default."""
         return self._examples.ood_types
 
+    def own_classes(self) -> tuple[str, ...]:
+        """In the order that they have unless `--classes` gives one. If there are none, the labels are sorted."""
+        return ()
+
+    def check_told(self) -> None:
+        """Refuse an audit that leaves anything about the network to a guess."""
+        check_told(self.settings)
+
     def downloads(self, ood: list[str]) -> list[Download]:
         """What must be on disk for its splits, and for those of its own OOD sets that are named."""
         return []
@@ -67,4 +76,5 @@ class Task:
 
     @cached_property
     def _examples(self) -> Examples:
-        return Examples(self.examples(), self.file, self.folder, self.settings)
+        settings = replace(self.settings, classes=self.settings.classes or self.own_classes())
+        return Examples(self.examples(), self.file, self.folder, settings)

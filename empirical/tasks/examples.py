@@ -16,8 +16,9 @@ import numpy as np
 from empirical.data.duplicates import find_duplicates, join, tell_of_near_duplicates
 from empirical.data.groups import favoured_classes
 from empirical.data.image_sets import UNKNOWN
-from empirical.data.originals import Originals, Packed, from_arrays, from_bytes, from_files, from_packed
+from empirical.data.originals import Originals, Packed, from_arrays, from_bytes, from_files, from_packed, from_vectors
 from empirical.data.sampling import generator
+from empirical.data.vectors import VectorRow
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
 from empirical.tasks.dealing import OOD_SPLITS, SPLITS, asked_shares, deal, spelt
@@ -220,6 +221,8 @@ def given_classes(settings: Settings) -> tuple[str, ...]:
 
 
 def _originals(images: list[Any]) -> Originals:
+    if isinstance(images[0], VectorRow):
+        return from_vectors(images)
     if all(isinstance(image, str) for image in images):
         return from_files(images)
     if all(isinstance(image, str | Packed) for image in images):

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from empirical.data.downloads import STANDARD_OOD, Download
-from empirical.data.preprocessing import check_told
 from empirical.names import TASKS
 from empirical.settings import DECLARED, Settings, option
 from empirical.specs import Spec
 from empirical.tasks.assembly import assemble
 from empirical.tasks.base import Task
+from empirical.tasks.embeddings import Embeddings, holds_embeddings
 from empirical.tasks.folders import DataFolder
 from empirical.tasks.manifest import Manifest
 from empirical.tasks.ood import Request, requests, why_missing
@@ -24,9 +24,9 @@ def load_task(settings: Settings, *, audit: bool = False) -> TaskData:
 
     `audit` says that the network was trained elsewhere, so that its classes and preprocessing must be given.
     """
-    if audit:
-        check_told(settings)
     task = find_task(settings)
+    if audit:
+        task.check_told()
     return load_sets(task, requests(task), as_listed=audit)
 
 
@@ -41,7 +41,7 @@ def find_task(settings: Settings) -> Task:
     file, spec = Path(settings.dataset).expanduser(), Spec.parse(settings.dataset)
     task: Task
     if spec.name not in TASKS and file.is_file():
-        task, dataset = Manifest(), str(file.absolute())
+        task, dataset = Embeddings() if holds_embeddings(settings) else Manifest(), str(file.absolute())
     elif spec.name not in TASKS and settings.dataset and file.is_dir():
         task, dataset = DataFolder(), str(file.resolve())
     elif spec.name in TASKS or not spec.built_in:

@@ -8,6 +8,7 @@ from empirical.data.groups import count_groups
 from empirical.data.image_sets import UNKNOWN, ImageSet
 from empirical.data.preprocessing import Preprocessing
 from empirical.data.resolution import Resolution
+from empirical.data.vectors import Vectors
 from empirical.fingerprint import fingerprint
 
 
@@ -48,6 +49,11 @@ class TaskData(Description):
     test: ImageSet
     ood: dict[str, OODSet]
     swaps: dict[str, ImageSet] = field(default_factory=dict)  # "id", "spurious": each source in every environment
+
+    @property
+    def vectors(self) -> Vectors | None:
+        """The stored features and logits, if the task has those in place of images."""
+        return self.test.images.originals.vectors
 
     @property
     def train_counts(self) -> np.ndarray:
