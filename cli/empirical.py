@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import empirical
-from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settings, affecting
+from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settings, affecting, option
 from empirical.specs import literal
 from theory.support.errors import InputError, choose
 
@@ -97,15 +97,21 @@ def score(
     epilog="Example: spood empirical evaluate --dataset scans.csv --arch resnet50 --weights model.pt "
     "--classes benign,malignant --input-size 224 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 )
-@settings_options(AUDITED, required=["dataset", "arch", "weights"])
+@settings_options(AUDITED, required=["dataset"])
 def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) -> None:
     """Audit a network trained elsewhere: does it rely on the environment, and which OOD inputs does it accept?"""
     from empirical.analysis.reliance import reliance
+    from empirical.tasks.embeddings import holds_embeddings
 
     from .reliance import print_reliance
     from .results import print_run
 
-    audit = empirical.evaluate(Settings(**given), out)
+    settings = Settings(**given)
+    if (missing := [option(name) for name in ("arch", "weights") if name not in given]) and not holds_embeddings(
+        settings
+    ):
+        raise InputError(f"Give {', '.join(missing)}.")
+    audit = empirical.evaluate(settings, out)
     if json:
         print_json({"runs": [audit.summary() | {"reliance": reliance(audit).to_json()}]})
     else:

@@ -11,6 +11,7 @@ from empirical.analysis.figures import Comparison
 from empirical.analysis.results import where
 from empirical.analysis.studies import Study
 from empirical.discovery.steps import load_with_discovery
+from empirical.models.from_embeddings import STORED
 from empirical.report.content import Plot, Section
 from empirical.report.drawing import WIDTH, short
 from empirical.runs.stored_code import Untrusted, found_here, settings_here
@@ -62,6 +63,8 @@ def _sheet(comparison: Comparison, subject: str, private_too: bool) -> str | Plo
 def _pixels(comparison: Comparison, rows: np.ndarray, private_too: bool) -> np.ndarray | str:
     """The images if the data still gives the very set that was scored, or else the reason."""
     run, ood = comparison.run, comparison.ood
+    if run.network.arch == STORED:
+        return "There are no pictures: the run was made from stored embeddings."
     if not (private_too or (run.data.public and not run.settings.transform)):  # a transform is code
         return PRIVATE
     try:

@@ -9,6 +9,7 @@ from typing import Any
 from empirical.code_files import code_digest
 from empirical.discovery.steps import load_with_discovery
 from empirical.fingerprint import fingerprint
+from empirical.models.from_embeddings import with_stored_network
 from empirical.models.loader import loader_for
 from empirical.names import DETECTOR_REVISIONS, DETECTORS
 from empirical.runs.job import Job
@@ -26,13 +27,15 @@ from empirical.specs import Spec
 from empirical.store.folder import Folder
 from empirical.store.run import Run
 from empirical.store.schema import FittedDetector
+from empirical.tasks.embeddings import holds_embeddings
 from empirical.tasks.task import TaskData
 from empirical.trust import trust
 from theory.support.errors import InputError
 
 
 def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool = False) -> Job:
-    if audit and asked.weights in (None, "none"):
+    asked = with_stored_network(asked, audit)
+    if audit and asked.weights in (None, "none") and not holds_embeddings(asked):
         raise InputError("An audit needs the network's weights: give --weights FILE.")
     trust(*code_in(asked, ["arch", "transform", "dataset"]).values(), *map(Spec.parse, asked.detectors))
     if asked.probe and (asked.flip or asked.random_crop):

@@ -18,6 +18,7 @@ from empirical.runs.job import Job
 from empirical.runs.networks import make_subject, stored_classifier
 from empirical.runs.probe import Probes
 from empirical.runs.scoring import score_job
+from empirical.runs.stored_outputs import work_on_stored
 from empirical.store.folder import write_json
 from empirical.store.schema import Record
 from empirical.training.devices import Execution, repeatable
@@ -53,9 +54,9 @@ class _Round:
         while queue and not (self.training and queue[0] in held_elsewhere):
             job = queue.popleft()
             try:
-                if job.is_probe:
+                if job.is_probe or job.task.vectors:
                     self._lock(job, wait=job in held_elsewhere)
-                    yield job, self.probes.work_on(job)
+                    yield job, work_on_stored(job) if job.task.vectors else self.probes.work_on(job)
                     break
                 if not job.needs_training:
                     yield job, self._score_only(job, wait=job in held_elsewhere)
