@@ -46,7 +46,8 @@ images, pixels, network = partial(setting, IMAGES), partial(setting, PIXELS), pa
 training, scoring, per_task = partial(setting, WEIGHTS), partial(setting, SCORES), partial(images, per_task=True)
 
 PROTOCOLS, HALVES, OPTIMIZERS = ("controlled", "released"), ("all", "dev", "test"), ("sgd", "nesterov", "adam")
-METHODS = ("bilinear", "bicubic")
+METHODS, CROPPINGS = ("bilinear", "bicubic"), ("torchvision", "transformers", "stretched")
+CROPS = "With --resize: crop to the pixel as torchvision or transformers does; or stretched, to resize both sides."
 DATASETS = f"{', '.join(TASKS)}; a folder, a table or stored embeddings; or file.py:Class."
 OOD_SETS = "A name or a folder of images, in place of the task's sets; or none."
 SPURIOUS_SETS = f"{OOD_SETS} emptied is the test images with their object removed."
@@ -79,6 +80,7 @@ class Settings:
     input_size: int | None = pixels(None, "Side of the network's input, in pixels.", within=(1, math.inf))
     resize: int | None = pixels(None, "Resize the shorter side to this, then crop the centre to the input size.")
     interpolation: str | None = pixels(None, "How to resize: bilinear (the default) or bicubic.", choices=METHODS)
+    cropping: str | None = pixels(None, CROPS, choices=CROPPINGS)
     mean: tuple[float, ...] | None = pixels(None, "Channel means to subtract, on a scale of 0 to 1.")
     std: tuple[float, ...] | None = pixels(None, "Channel standard deviations to divide by.")
     transform: str | None = pixels(None, "module:function from a PIL image to a tensor, replacing size, mean and std.")

@@ -18,6 +18,7 @@ from empirical.settings import Settings
 from theory.support.errors import InputError
 
 LARGEST_SIDE = 4096
+ROUNDINGS: dict[str, Callable[[float], int]] = {"torchvision": round, "transformers": math.floor}  # of half a margin
 GIVEN = {
     None: "a PIL image",
     1: "a PIL image of mode I;16",
@@ -40,6 +41,7 @@ class Preprocessing:
 
     resize: tuple[int, int] | int  # (height, width), or the shorter side, after which the centre square is kept
     crop: int | None = None  # side of the centre crop that the network sees
+    cropping: str | None = None  # the library whose crop is cut on decoding; without one, it may lie a pixel off
     interpolation: str = "bilinear"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
@@ -63,6 +65,8 @@ class Preprocessing:
         """Its part of a run folder's key. What format 1 lacked joins only where it changes the pixels."""
         values = asdict(self)
         del values["transform_digest"]
+        if self.cropping is None:
+            del values["cropping"]
         if self.interpolation == Preprocessing.interpolation:
             del values["interpolation"]
         if self.depth in (Depth(), Depth(white=FULL)):
@@ -84,6 +88,8 @@ def check_told(settings: Settings) -> None:
 
 def override(own: Preprocessing, settings: Settings, depth: Depth) -> Preprocessing:
     size, resize = settings.input_size, settings.resize
+    if settings.cropping and resize is None:
+        raise InputError("--cropping says how to crop after --resize. Give that too.")
     if settings.transform is not None:
         if any(value is not None for value in (size, resize, settings.interpolation, settings.mean, settings.std)):
             replaced = "--input-size, --resize, --interpolation, --mean and --std"
@@ -96,7 +102,10 @@ def override(own: Preprocessing, settings: Settings, depth: Depth) -> Preprocess
         size = size or input_side(own)
         if resize < size:
             raise InputError(f"--resize must be at least the input size, {size}, not {resize}.")
-        own = replace(own, resize=resize, crop=size)
+        if settings.cropping == "stretched":
+            own = replace(own, resize=(resize, resize), crop=size)
+        else:
+            own = replace(own, resize=resize, crop=size, cropping=settings.cropping)
     elif size is not None:
         own = replace(own, resize=(size, size), crop=None)
     mean, std = _channels("mean", settings.mean or own.mean), _channels("std", settings.std or own.std)
@@ -159,6 +168,10 @@ def resizer(preprocessing: Preprocessing, size: Iterable[int] = (512, 512)) -> R
     method = Image.Resampling[preprocessing.interpolation.upper()]
     apply = partial(_stretch, shape, method) if stretches else partial(_centre_square, shape[0], method)
     key = [preprocessing.resize] if method == Image.Resampling.BILINEAR else [preprocessing.resize, method.name]
+    if preprocessing.cropping and preprocessing.crop and not stretches:
+        crop, rounding = preprocessing.crop, ROUNDINGS[preprocessing.cropping]
+        apply = partial(_centre_square, shape[0], method, crop=crop, rounding=rounding)
+        shape, key = (crop, crop), [*key, f"{crop} as {preprocessing.cropping}"]
     return Resizer(fingerprint(*key), (*shape, 3), np.dtype(np.uint8), stretches, apply)
 
 
@@ -170,16 +183,19 @@ def _stretch(shape: tuple[int, int], method: Image.Resampling, image: Image.Imag
     return np.asarray(image.resize(shape[::-1], method))
 
 
-def _centre_square(side: int, method: Image.Resampling, image: Image.Image) -> np.ndarray:
-    """torchvision's `Resize(side)` and `CenterCrop(side)`, without computing the part that is cut off."""
+def _centre_square(
+    side: int, method: Image.Resampling, image: Image.Image, crop: int = 0, rounding: Callable[[float], int] = round
+) -> np.ndarray:
+    """torchvision's `Resize(side)` and `CenterCrop(crop or side)`, without computing the part that is cut off."""
+    crop = crop or side
 
     def span(length: int) -> tuple[float, float]:
         resized = side * length // min(image.size)
-        start = round((resized - side) / 2)
-        return start * length / resized, (start + side) * length / resized
+        start = rounding((resized - crop) / 2)
+        return start * length / resized, (start + crop) * length / resized
 
     (left, right), (top, bottom) = map(span, image.size)
-    return np.asarray(image.resize((side, side), method, (left, top, right, bottom)))
+    return np.asarray(image.resize((crop, crop), method, (left, top, right, bottom)))
 
 
 def _from_transform(entry: str, depth: Depth, height: int, width: int) -> Resizer:

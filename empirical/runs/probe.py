@@ -82,6 +82,8 @@ def _reads_features_alone(spec: str, job: Job, subject: _HeadAlone) -> bool:
     names_layers = type(detector).taps is not Detector.taps and not Spec.parse(spec).built_in
     if {"taps", "gradient"} & set(detector.needs) or names_layers or job.settings.head not in (None, subject.name):
         return False
+    if isinstance(Spec.parse(spec).options.get("frozen"), str):  # a backbone of its own, which needs the images
+        return False
     if Spec.parse(spec).built_in:
         return True
     assert job.task.train
