@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from empirical.models import resnets
 from empirical.models.classifier import Classifier
+from empirical.models.examining import examine
 from empirical.models.inference import FastCopies
 from empirical.models.modes import in_mode, repeatable_attention, repeatable_convolutions, temporarily, uncompiled
-from empirical.models.probing import probe
 from empirical.models.randomness import RandomStream
 from empirical.models.readout import Readout
 from empirical.models.taps import INPUT, Unsuitable, pooled, recording
@@ -137,7 +137,7 @@ class Subject:
         weight, size = self._weight(), x.shape[1:]
         shown = x.to(weight.device) if weight.is_floating_point() else x
         if size not in self._readouts:
-            self._readouts[size] = probe(self.model, shown, head=self.head, n_classes=self._n_classes)
+            self._readouts[size] = examine(self.model, shown, head=self.head, n_classes=self._n_classes)
         readout, head = self._readouts[size], [self.head + INPUT] if self.head else []
         read = taps + head + readout.taps
         network = self._fast.get(shown, read) if self._fast else self.model

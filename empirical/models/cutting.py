@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from empirical.models import resnets
 from empirical.models.classifier import Classifier, Network, Prediction
+from empirical.models.examining import examine
 from empirical.models.modes import in_mode
-from empirical.models.probing import probe
 from empirical.models.randomness import RandomStream
 from empirical.models.readout import Readout
 from empirical.models.taps import INPUT, pooled, recording
@@ -21,7 +21,7 @@ def cut(classifier: Classifier, example: Tensor) -> Iterator[Network]:
     model, name = classifier.model, classifier.last_linear
     head, channels_last = model.get_submodule(name), _takes_channels_last(model, example)
     scoring, training = (
-        probe(model, example, head=name, n_classes=classifier.n_classes, training=mode) for mode in (False, True)
+        examine(model, example, head=name, n_classes=classifier.n_classes, training=mode) for mode in (False, True)
     )
     if any(each.entry or each.taps for each in (scoring, training)) or not _ends_in(model, name, example):
         yield _WholeNetwork(_Reader(model, name, scoring, training), nn.Identity(), channels_last)
@@ -84,6 +84,6 @@ def _takes_channels_last(model: nn.Module, example: Tensor) -> bool:
     with RandomStream(0).drawing(), in_mode(model, training=True):
         try:
             torch.func.functional_call(model, turned, (example.clone(memory_format=torch.channels_last),))
-        except Exception:  # any other cause shows again, with a message, when the network is probed
+        except Exception:  # any other cause shows again, with a message, when the network is examined
             return False
     return True

@@ -1,4 +1,4 @@
-"""Getting logits and feature maps from a network, whatever it returns. `probing.py` finds out how."""
+"""Getting logits and feature maps from a network, whatever it returns. `examining.py` finds out how."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass

@@ -13,7 +13,7 @@ from empirical.data.sampling import sample
 from empirical.detectors import Subject, build, fit, score
 from empirical.detectors.engine import reason
 from empirical.models.classifier import Classifier
-from empirical.models.probing import failure
+from empirical.models.examining import failure
 from empirical.models.resnets import is_plain
 from empirical.models.taps import Unsuitable
 from empirical.names import PAPER_DETECTORS

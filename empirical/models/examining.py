@@ -19,7 +19,7 @@ SQUASHES: tuple[Callable[[Tensor], Tensor], ...] = (lambda z: z.softmax(1), lamb
 REPEATS = 30  # for a network that draws random numbers, since one that drops a rare block often gives the same twice
 
 
-def probe(
+def examine(
     model: nn.Module, images: Tensor, *, head: str | None = None, n_classes: int | None = None, training: bool = False
 ) -> Readout:
     """How to read the network in the given mode. It, and the caller's random state, are left as they were."""
