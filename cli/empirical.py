@@ -126,7 +126,7 @@ def detect(
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
     device: Annotated[str, typer.Option(help=DECLARED["device"].help)] = Settings.device,
-    arch: Moved = None,
+    arch: Annotated[str | None, typer.Option("--model", "--arch", help="The run's model, if it has moved.")] = None,
     transform: Moved = None,
     trust_code: TrustCode = False,
     json: Json = False,

@@ -18,6 +18,7 @@ from theory.support.errors import InputError, choose
 Config = Annotated[Path | None, typer.Option(help="A TOML or JSON file of these settings. Options override it.")]
 Command = Callable[..., None]
 
+ALIASES = {"model": "arch"}
 WANTED = {int: "whole numbers", float: "numbers", bool: "true or false", str: "text"}
 
 
@@ -73,7 +74,8 @@ class _Option:
         if self.declared.repeated:
             return Annotated[list[str] | None, typer.Option(option(self.name), help=self._help(), metavar="NAME")]
         metavar = "A,B" if self.many else self.kind.__name__.upper()
-        return Annotated[str | None, typer.Option(option(self.name), help=self._help(), metavar=metavar)]
+        names = [*(option(alias) for alias, name in ALIASES.items() if name == self.name), option(self.name)]
+        return Annotated[str | None, typer.Option(*names, help=self._help(), metavar=metavar)]
 
     def parse(self, value: Any) -> Any:
         """Check and convert what was typed, or what a file holds."""
@@ -115,4 +117,5 @@ class _Option:
 
 def _from_config(path: Path, names: Collection[str]) -> dict[str, Any]:
     values = {key.strip().lower().replace("-", "_"): value for key, value in read_config(path).items()}
-    return {choose("setting", name, names): value for name, value in values.items() if value is not None}
+    given = {ALIASES.get(name, name): value for name, value in values.items() if value is not None}
+    return {choose("setting", name, names): value for name, value in given.items()}

@@ -12,6 +12,7 @@ TASKS = {
 LOADERS = {
     "stored": "empirical.models.from_embeddings:FromEmbeddings",
     "timm": "empirical.models.from_timm:FromTimm",
+    "transformers": "empirical.models.from_transformers:FromTransformers",
     "code": "empirical.models.from_code:FromCode",
     "torchvision": "empirical.models.from_torchvision:FromTorchvision",
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields
+from dataclasses import InitVar, dataclass, field, fields
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -51,6 +51,7 @@ CROPS = "With --resize: crop to the pixel as torchvision or transformers does; o
 DATASETS = f"{', '.join(TASKS)}; a folder, a table or stored embeddings; or file.py:Class."
 OOD_SETS = "A name or a folder of images, in place of the task's sets; or none."
 SPURIOUS_SETS = f"{OOD_SETS} emptied is the test images with their object removed."
+MODELS = "hf:REPO or its folder, timm:NAME, a torchvision name or file.py:function, then any @option=value."
 DETECTOR_NAMES = f"{', '.join(DETECTORS)} or file.py:Class, with options as in knn@k=10@frozen."
 
 
@@ -66,7 +67,7 @@ class Settings:
     variant: str | None = per_task(None, "Waterbirds: ready-made or composed.")
     id_digits: tuple[int, ...] | None = per_task(None, "ColorMNIST: the classes. Default: 0,1.")
     ood_digits: tuple[int, ...] | None = per_task(None, "ColorMNIST: OOD digits. Default: 5,6,7,8,9.", revisable=True)
-    classes: tuple[str, ...] | None = images(None, "The labels, in the order of the logits.")
+    classes: tuple[str, ...] | None = images(None, "The labels, in the order of the logits; or label=LOGIT.")
     columns: tuple[str, ...] = per_task((), "A table's names, as in path=file,label=y,env=site+device,source=id.")
     splits: tuple[str, ...] = per_task((), "The data's own names, as in 0=train,1=test; or shares: val=0.2,test=0.8.")
     sample: int | None = per_task(None, "Use about this many of your ID images, and read no others.", within=(1, 10**9))
@@ -88,8 +89,10 @@ class Settings:
     flip: bool | None = pixels(None, "Train on mirrored random crops. Default: only on Waterbirds and CelebA.")
     random_crop: bool = pixels(False, "Train on random crops, as Waterbirds and CelebA always do.")
 
-    arch: str = network("resnet18", "A torchvision classifier, timm:NAME or module:function; then any @option=value.")
-    weights: str | None = network(None, "FILE, FILE@PART, hf:REPO or none. Default: ImageNet's, except on ColorMNIST.")
+    arch: str = network("resnet18", MODELS)
+    weights: str | None = network(None, "FILE, FILE@PART, hf:REPO or none. Default: the model's own, or ImageNet's.")
+    logits: tuple[int, ...] | None = network(None, "In an audit, each class's logit. Default: found by its label.")
+    model: InitVar[Any] = None  # another name for `arch`
 
     objective: str = setting(OBJECTIVE, "erm", f"{', '.join(OBJECTIVES)} or file.py:Class; as in irm@weight=10.")
     probe: bool = training(False, "Train only a linear head, on the frozen backbone's cached features.")
@@ -108,7 +111,9 @@ class Settings:
     device: str = setting(NOTHING, "auto", "auto, cpu, cuda, or a list such as cuda:0,cuda:2.")
     checkpoint_every: float = setting(NOTHING, 30.0, "Seconds between checkpoints.", within=(0, math.inf))
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, model: Any) -> None:
+        if model is not None:
+            object.__setattr__(self, "arch", model)
         for name, value in vars(self).items():
             if isinstance(value, list):
                 object.__setattr__(self, name, tuple(value))

@@ -83,7 +83,7 @@ class Classifier:
         linear = {name: layer for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear)}
         if not linear:
             keys = listing(self.model.state_dict())
-            raise InputError(f"To be trained, a network must have a linear layer as its head. It has: {keys}.")
+            raise InputError(f"For this, a network must have a linear layer as its head. It has: {keys}.")
 
         def likelihood(name: str) -> tuple[bool, bool, bool]:
             width = linear[name].out_features
@@ -95,6 +95,17 @@ class Classifier:
     def last_weight(self) -> Tensor:
         """Of that layer: classes x features."""
         return self.model.get_parameter(f"{self.last_linear}.weight")
+
+    def keep_logits(self, logits: Sequence[int]) -> None:
+        """Drop the head's other rows, and those of any layer of the same shape, such as a distillation head."""
+        shape = self.last_weight.shape
+        if max(logits) >= shape[0]:
+            raise InputError(f"The network has {shape[0]} logits, so none has the index {max(logits)}.")
+        for layer in self.model.modules():
+            if isinstance(layer, nn.Linear) and layer.weight.shape == shape:
+                for name, value in list(layer.named_parameters()):
+                    setattr(layer, name, nn.Parameter(value.detach()[list(logits)]))
+                layer.out_features = len(logits)
 
     def standardise_head(self) -> None:
         classes, features = self.last_weight.shape

@@ -1,13 +1,14 @@
 """A classifier with its weights."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
 from empirical.models.classifier import Classifier
-from empirical.models.loader import loader_for, split_weights
-from empirical.models.weights import load_weights, read_weights
+from empirical.models.loader import OWN, loader_for, split_weights
+from empirical.models.weights import load_weights, read_weights, rows_of
 from theory.support.errors import InputError
 
 
@@ -17,26 +18,40 @@ def to_train(arch: str, weights: str, n_classes: int, device: torch.device) -> C
     classifier = loader.load(n_classes, device)
     if weights != "none":
         contents, ignored = loader.converted_weights(weights, n_classes), loader.training_only_layers()
-        load_weights(classifier.model, weights, new_head=classifier.last_linear, ignored=ignored, contents=contents)
+        source = arch if weights == OWN else weights
+        load_weights(classifier.model, source, new_head=classifier.last_linear, ignored=ignored, contents=contents)
     return classifier
 
 
-def trained(arch: str, weights: str, n_classes: int, device: torch.device, standardised: bool = False) -> Classifier:
-    """Two classes may have been told apart by a single logit, which the weights show."""
+def trained(
+    arch: str,
+    weights: str,
+    n_classes: int,
+    device: torch.device,
+    standardised: bool = False,
+    logits: Sequence[int] | None = None,
+) -> Classifier:
+    """With its own head, or with those of its `logits` alone. Two classes may have been told apart by a single one."""
     loader = loader_for(arch)
-    contents = read_weights(split_weights(weights)[0])
+    labels = loader.labels_under(weights)
 
     def with_outputs(width: int) -> Classifier:
-        classifier = replace(loader.load(width, device), n_classes=n_classes)
+        contents = loader.converted_weights(weights, width) or read_weights(split_weights(weights)[0])
+        classifier = loader.load(width, device)
+        if logits and not labels:
+            classifier = loader.load(rows_of(classifier.last_linear, contents) or width, device)
         if standardised:
             classifier.standardise_head()
-        load_weights(classifier.model, weights, ignored=loader.training_only_layers(), contents=contents)
-        return classifier
+        source = arch if weights == OWN else weights
+        load_weights(classifier.model, source, ignored=loader.training_only_layers(), contents=contents)
+        if logits:
+            classifier.keep_logits(logits)
+        return replace(classifier, n_classes=n_classes)
 
     try:
-        return with_outputs(n_classes)
+        return with_outputs(len(labels) if labels else n_classes)
     except InputError:
-        if n_classes == 2:
+        if n_classes == 2 and not labels:
             with suppress(InputError):
                 return with_outputs(1)
         raise

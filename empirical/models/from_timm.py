@@ -1,9 +1,12 @@
 """timm's models, as `timm:NAME` or `timm:NAME.TAG`."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
+from empirical.models.labels import Labels, imagenet_labels
 from empirical.models.loader import Loader, OwnInput
+from empirical.models.remembering import remembered
 from theory.support.errors import InputError, listing
 
 
@@ -24,23 +27,16 @@ class FromTimm(Loader):
         return [self.spec.name, repr(sorted(self.spec.options.items()))] if self.spec.options else self.arch
 
     def pretrained_weights(self) -> str | None:
-        repo = self._configs()[0].hf_hub_id if "." in self.name else None
+        repo = remembered(["repo", self.name], lambda: self._configs()[0].hf_hub_id) if "." in self.name else None
         return repo and f"hf:{repo}"
 
     def own_input(self) -> OwnInput:
-        """What its tag says; without a tag, what all of its tags agree on."""
-        configs = self._configs()
-        sizes = ((self._size(config), config.interpolation) for config in configs)
-        sizing, interpolation = _agreed(sizes) or (None, None)
-        size, resize = sizing or (None, None)
-        return OwnInput(
-            mean=_agreed(tuple(config.mean) for config in configs),
-            std=_agreed(tuple(config.std) for config in configs),
-            input_size=size,
-            resize=resize,
-            interpolation=interpolation,
-            only_that_size="img_size" in self.spec.options or any(config.fixed_input_size for config in configs),
-        )
+        return OwnInput.from_json(remembered(["input", self.arch], lambda: asdict(self._input())))
+
+    def labels(self) -> Labels | None:
+        if "num_classes" in self.spec.options:
+            raise InputError(f"@num_classes would give {self.name} an untrained head. Leave it out, or give --weights.")
+        return remembered(["labels", self.name], self._labels)
 
     def converted_weights(self, source: str, n_classes: int) -> Any:
         """timm renames the keys of other publishers' files, and fits position embeddings to `img_size`."""
@@ -57,6 +53,29 @@ class FromTimm(Loader):
                 "Give --weights FILE, or --weights none to train from scratch."
             ) from error
 
+    def _labels(self) -> Labels | None:
+        from timm.data import infer_imagenet_subset
+
+        (config,) = self._configs()
+        if subset := infer_imagenet_subset(config.to_dict()):
+            return imagenet_labels(subset)
+        return [[f"LABEL_{index}"] for index in range(config.num_classes)] or None
+
+    def _input(self) -> OwnInput:
+        """What its tag says; without a tag, what all of its tags agree on."""
+        configs = self._configs()
+        sizes = ((self._size(config), config.interpolation) for config in configs)
+        sizing, interpolation = _agreed(sizes) or (None, None)
+        size, resize = sizing or (None, None)
+        return OwnInput(
+            mean=_agreed(tuple(config.mean) for config in configs),
+            std=_agreed(tuple(config.std) for config in configs),
+            input_size=size,
+            resize=resize,
+            interpolation=interpolation,
+            only_that_size="img_size" in self.spec.options or any(config.fixed_input_size for config in configs),
+        )
+
     def _create(self, n_classes: int, pretrained: bool) -> Any:
         import timm
 
@@ -65,10 +84,8 @@ class FromTimm(Loader):
 
     def _configs(self) -> list[Any]:
         """That of its tag, or else those of all its tags."""
-        try:
-            from timm import models
-        except ImportError as error:
-            raise InputError(f"{self.arch} needs the timm extra: pip install timm") from error
+        from timm import models
+
         if not models.is_model(self.name):
             raise InputError(f"timm has no model {self.name!r}; timm.list_models() names those that it has.")
         if "." not in self.name:

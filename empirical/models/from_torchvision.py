@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from empirical.models.loader import Loader
+from empirical.models.labels import Labels, imagenet_labels
+from empirical.models.loader import Loader, OwnInput
+from empirical.models.remembering import remembered
 from theory.support.errors import InputError
 
 # The hub holds torchvision's ImageNet weights for these, under torchvision's own keys.
@@ -25,7 +27,7 @@ class FromTorchvision(Loader):
         if name not in torchvision.models.list_models(torchvision.models):
             raise InputError(
                 f"Unknown architecture {name!r}. Give a torchvision classifier (resnet18, resnet50, densenet121, "
-                "vit_b_16, ...), timm:NAME or module:function."
+                "vit_b_16, ...), timm:NAME, hf:REPO, a model's folder or file, or module:function."
             )
         if name in INCEPTIONS:
             options |= {"aux_logits": False, "init_weights": True}
@@ -34,6 +36,13 @@ class FromTorchvision(Loader):
 
     def pretrained_weights(self) -> str | None:
         return f"hf:timm/{self.spec.name}.tv_in1k" if self.spec.name in ON_THE_HUB else None
+
+    def pretrained_input(self) -> OwnInput:
+        mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+        return OwnInput(mean=mean, std=std, input_size=224, resize=256, interpolation="bilinear")
+
+    def labels(self) -> Labels | None:
+        return remembered("imagenet-1k", lambda: imagenet_labels("imagenet-1k"))
 
     def check_told(self) -> None:
         if self.spec.name in INCEPTIONS and "transform_input" not in self.spec.options:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from empirical.importing import load
+from empirical.models.labels import Labels
 from empirical.names import LOADERS
 from empirical.specs import Spec
 from theory.support.errors import InputError
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     import torch
 
     from empirical.models.classifier import Classifier
+
+OWN = "own"  # as `--weights`: those that come with the model
+KEPT_NAMES = ("model", "model.onnx", "model.pt2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,11 @@ class OwnInput:
     resize: int | None = None
     interpolation: str | None = None
     only_that_size: bool = False  # it cannot take another
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+        return cls(**values)
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,26 @@ class Loader(ABC):
         return self.spec.identity()
 
     def pretrained_weights(self) -> str | None:
-        """Where its ImageNet weights are, if that is known."""
+        """Where its pretrained weights are, if that is known: `hf:REPO`, or `OWN`."""
         return None
 
     def own_input(self) -> OwnInput:
         return OwnInput()
+
+    def pretrained_input(self) -> OwnInput:
+        """What is known if the weights are the pretrained ones."""
+        return self.own_input()
+
+    def labels(self) -> Labels | None:
+        """Of its pretrained head. They are empty if they are not known, and None if there is no head."""
+        return []
+
+    def labels_under(self, weights: str) -> Labels | None:
+        return self.labels() if weights == self.pretrained_weights() else []
+
+    def keep_in(self, run: Path) -> None:
+        """Copy what it takes to build the network again into a run's folder, under one of `KEPT_NAMES`."""
+        return
 
     def check_told(self) -> None:
         """Refuse to take weights from elsewhere while an option is unknown that no state dict records."""
@@ -109,3 +133,8 @@ def split_weights(weights: str) -> tuple[str, str | None]:
     """`FILE@PART` as the file, and which of the networks in it is meant. A file's own name may hold an @ too."""
     file, _, part = weights.rpartition("@")
     return (file, part) if part and Path(file).is_file() and not Path(weights).is_file() else (weights, None)
+
+
+def kept_in(run: Path) -> str | None:
+    """The `arch` of the copy that `Loader.keep_in` made, if it made one."""
+    return next((str(path.absolute()) for path in run.glob("model*") if path.name in KEPT_NAMES), None)

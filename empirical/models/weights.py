@@ -70,6 +70,12 @@ def read_weights(source: str | Path) -> Any:
         ) from error
 
 
+def rows_of(layer: str, contents: Any) -> int | None:
+    """How many outputs a file's weights give that layer, under whatever prefix."""
+    states, ending = (state for _, state in _state_dicts(contents)), f".{_plain(layer)}.weight"
+    return next((len(value) for state in states for key, value in state.items() if f".{key}".endswith(ending)), None)
+
+
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     copies = {name: tensor.detach().contiguous().to("cpu", copy=True) for name, tensor in tensors.items()}
     with atomic(path) as partial:

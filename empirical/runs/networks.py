@@ -10,6 +10,7 @@ from empirical.data.preprocessing import Preprocessing
 from empirical.detectors import Subject
 from empirical.models.classifier import Classifier
 from empirical.models.filling import to_train, trained
+from empirical.models.loader import OWN, kept_in
 from empirical.runs.backbone import Backbone
 from empirical.runs.recipe import weights_identity
 from empirical.settings import Settings
@@ -33,8 +34,11 @@ def stored_classifier(folder: Folder, settings: Settings, device: torch.device) 
             "repeat the command that made the run."
         ) from error
     if network.head == "probe":
+        if settings.weights == OWN:
+            _check_unchanged(folder, settings)
         return Backbone(settings, n_classes, device).with_head(folder)
-    return trained(settings.arch, str(folder.weights_file), n_classes, device, network.head == "standardised")
+    arch = kept_in(folder.path) or settings.arch
+    return trained(arch, str(folder.weights_file), n_classes, device, network.head == "standardised")
 
 
 def make_subject(
@@ -54,10 +58,19 @@ def make_subject(
 
 def _initial_network(folder: Folder, settings: Settings) -> nn.Module:
     assert settings.weights
-    network, n_classes = _facts(folder)
-    if weights_identity(settings) != network.initial_weights:
-        raise InputError(f"{settings.weights} is no longer the file that {folder.path} was trained from. Restore it.")
-    return to_train(settings.arch, settings.weights, n_classes, torch.device("cpu")).model
+    _check_unchanged(folder, settings)
+    return to_train(settings.arch, settings.weights, _facts(folder)[1], torch.device("cpu")).model
+
+
+def _check_unchanged(folder: Folder, settings: Settings) -> None:
+    """A run keeps no copy of the weights that it began from."""
+    source = settings.arch if settings.weights == OWN else settings.weights
+    try:
+        unchanged = weights_identity(settings) == _facts(folder)[0].initial_weights
+    except InputError as error:
+        raise InputError(f"{folder.path} needs the weights that it was trained from. {error}") from error
+    if not unchanged:
+        raise InputError(f"{source} is no longer the file that {folder.path} was trained from. Restore it.")
 
 
 def _facts(folder: Folder) -> tuple[NetworkFacts, int]:

@@ -12,6 +12,7 @@ from empirical.fingerprint import fingerprint
 from empirical.models.from_embeddings import with_stored_network
 from empirical.models.loader import loader_for
 from empirical.names import DETECTOR_REVISIONS, DETECTORS
+from empirical.runs.audited import with_weights_and_classes
 from empirical.runs.job import Job
 from empirical.runs.recipe import (
     recipe,
@@ -35,11 +36,13 @@ from theory.support.errors import InputError
 
 def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool = False) -> Job:
     asked = with_stored_network(asked, audit)
-    if audit and asked.weights in (None, "none") and not holds_embeddings(asked):
-        raise InputError("An audit needs the network's weights: give --weights FILE.")
     trust(*code_in(asked, ["arch", "transform", "dataset"]).values(), *map(Spec.parse, asked.detectors))
     if asked.probe and (asked.flip or asked.random_crop):
         raise InputError("A probe embeds each image once, so --flip and --random-crop cannot go with --probe.")
+    if asked.logits and not audit:
+        raise InputError("--logits applies to an audit alone, since training makes a new head. Leave it out.")
+    if audit and not holds_embeddings(asked):
+        asked = with_weights_and_classes(asked)
     asked = with_network_defaults(asked, audit)
     task = load_with_discovery(asked, audit=audit)
     usual = with_protocol_defaults(asked, task)
@@ -52,6 +55,8 @@ def plan(asked: Settings, out: str | Path, *, audit: bool = False, tuning: bool 
     words = [task.name] if task.r is None else [task.name, f"r{task.r:g}"]
     if audit:
         key += [task.origin, settings.head]
+        if settings.logits:
+            key += [settings.logits]
         words += ["audit"]
     else:
         objective = Spec.parse(settings.objective)

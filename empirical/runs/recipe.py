@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from empirical.data.preprocessing import input_side
-from empirical.models.loader import OwnInput, loader_for, split_weights
+from empirical.fingerprint import fingerprint
+from empirical.models.loader import OWN, OwnInput, loader_for, split_weights
 from empirical.objectives.defaults import OPTIONS_BY_TASK, OWN_DEFAULTS
 from empirical.settings import WEIGHTS, Settings, affecting
 from empirical.specs import Spec
@@ -26,10 +27,17 @@ IN_EVERY_RECIPE = ("protocol", "epochs", "fast", "compile")
 def with_network_defaults(asked: Settings, audit: bool) -> Settings:
     """Fill in what the network says of its own input. One that is trained from scratch has no habits yet."""
     loader = loader_for(asked.arch)
+    if asked.weights in (None, OWN) and loader.pretrained_weights() == OWN:
+        asked = replace(asked, weights=OWN)
+    elif asked.weights == OWN:
+        raise InputError(f"{asked.arch} comes with no weights of its own. Leave --weights out, or give a file.")
     if asked.weights == "none" or not (asked.weights or asked.probe or find_task(asked).pretrained):
         return asked
     loader.check_told()
-    if asked.transform is not None or (own := loader.own_input()) == OwnInput():
+    if asked.transform is not None:
+        return asked
+    own = loader.pretrained_input() if audit and asked.weights == loader.pretrained_weights() else loader.own_input()
+    if own == OwnInput():
         return asked
     filled = _where_unset(asked, {"mean": own.mean, "std": own.std})
     if asked.input_size is None and own.input_size:
@@ -78,6 +86,8 @@ def recipe(settings: Settings, initial_weights: str) -> dict[str, Any]:
 
 def weights_identity(settings: Settings) -> str:
     assert settings.weights
+    if settings.weights == OWN:
+        return fingerprint(loader_for(settings.arch).identity())
     if not _is_file(settings.weights):
         return settings.weights
     file, part = split_weights(settings.weights)
@@ -101,7 +111,7 @@ def _where_unset(asked: Settings, defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_file(weights: str) -> bool:
-    return weights != "none" and not weights.startswith("hf:")
+    return weights not in ("none", OWN) and not weights.startswith("hf:")
 
 
 def _imagenet_weights(arch: str) -> str:

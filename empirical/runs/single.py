@@ -17,7 +17,7 @@ def run(settings: Settings, out: str | Path = "runs") -> Run:
 
 
 def evaluate(settings: Settings, out: str | Path = "runs") -> Run:
-    """Audit the network given by `settings.arch` and `settings.weights`, which was trained elsewhere."""
+    """Audit the network that was trained elsewhere: `settings.arch`, with `settings.weights` if it brings none."""
     return _complete([plan(settings, out, audit=True)])[0]
 
 

@@ -12,6 +12,7 @@ from filelock import Timeout
 
 from empirical.models.classifier import Classifier
 from empirical.models.filling import trained
+from empirical.models.loader import loader_for
 from empirical.models.weights import write_tensors
 from empirical.runs.checks import check_network
 from empirical.runs.job import Job
@@ -75,7 +76,8 @@ class _Round:
         if job.has_weights:
             classifier = stored_classifier(job.folder, job.settings, self.device)
         else:
-            classifier = trained(job.settings.arch, job.settings.weights or "", len(job.task.classes), self.device)
+            arch, weights, logits = job.settings.arch, job.settings.weights or "", job.settings.logits
+            classifier = trained(arch, weights, len(job.task.classes), self.device, logits=logits)
         ruled_out = self._check_and_lock(job, classifier, wait)
         if not job.has_weights:
             _write(job, classifier, job.record("linear", Execution(self.device, fast=False).describe(), None))
@@ -142,5 +144,6 @@ def _save(job: Job, trainer: Trainer, seconds: float) -> None:
 def _write(job: Job, classifier: Classifier, record: Record) -> None:
     """The record comes last: it is what says that the weights are final."""
     write_tensors(job.folder.weights_file, classifier.model.state_dict())
+    loader_for(job.settings.arch).keep_in(job.folder.path)
     write_json(job.folder.record_file, record)
     job.folder.tidy()
