@@ -105,7 +105,7 @@ class FromTransformers(Loader):
         from transformers import CONFIG_MAPPING
 
         saved = read_object(self.folder / CONFIG)
-        kind = saved.get("model_type", "timm_wrapper" if "pretrained_cfg" in saved else None)
+        kind = saved.get("model_type", "timm_wrapper" if "pretrained_cfg" in saved else "")
         if kind not in CONFIG_MAPPING or any(name.startswith("AutoModel") for name in saved.get("auto_map", ())):
             raise InputError(f"{self.arch} is no model of transformers' own, and its code is never run. {AS_CODE}")
         if saved.get("quantization_config"):
@@ -122,7 +122,7 @@ class FromTransformers(Loader):
 
         if type(config) not in CLASSIFIERS:
             raise InputError(f"transformers has no image classifier for {self.arch}, a {config.model_type}. {AS_CODE}")
-        classes = found if isinstance(found := CLASSIFIERS[type(config)], tuple | list) else [found]
+        classes: Any = found if isinstance(found := CLASSIFIERS[type(config)], tuple | list) else [found]
         return next((each for each in classes if each.__name__ in (config.architectures or ())), classes[0])
 
     def _labels(self) -> Labels | None:
