@@ -79,7 +79,7 @@ def test_help_a_finished_run_and_its_report_need_no_torch(spood, toy_manifest, t
         ("sweep --objective erm,irm@lambda=3", "options: weight, warm_up"),
         ("sweep --seed ,", "--seed"),
         ("sweep --launcher pbs", "Unknown launcher"),
-        ("evaluate --dataset colormnist", "--arch, --weights"),
+        ("evaluate --dataset colormnist", "--model, with --weights"),
         ("score . --detectors knn", "No finished run"),
         ("reproduce 11", "Unknown table"),
     ],
