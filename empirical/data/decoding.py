@@ -13,7 +13,7 @@ from empirical.data.cache import cached, folder, in_parallel
 from empirical.data.depth import DeepImage, Depth, Picture
 from empirical.data.originals import Originals
 from empirical.data.preprocessing import Preprocessing, Resizer, resizer
-from empirical.data.reading import BrokenImage, printable, read_stored
+from empirical.data.reading import IRREGULAR, BrokenImage, printable, read_stored
 from empirical.data.sampling import sample
 from empirical.fingerprint import fingerprint
 from empirical.progress import progress
@@ -74,37 +74,46 @@ def _write_at(path: Path, offset: int, values: np.ndarray) -> None:
         file.write(np.ascontiguousarray(values).data)
 
 
-def decode_batches(paths: Sequence[Path], preprocessing: Preprocessing, batch_size: int = 256) -> Iterator[np.ndarray]:
+def decode_batches(
+    paths: Sequence[Path], preprocessing: Preprocessing, batch_size: int = 256, unread: dict[Path, str] | None = None
+) -> Iterator[np.ndarray]:
     """Files as `Images.pixels()` would give them, a batch at a time and without the cache.
 
-    At the first broken file, the rest are checked and all the broken ones are refused together.
+    Those that cannot be used are left out, and entered in `unread` with the reason. Without it, they are refused.
     """
-    size: tuple[int, ...] = (0, 0)
-    with suppress(BrokenImage, IndexError):
-        size = np.asarray(_read_new(paths[0], preprocessing.depth)).shape[:2]
-    resize = resizer(preprocessing, size)
-    broken: list[str] = []
+    resize = resizer(preprocessing, _first_size(paths, preprocessing.depth))
+    reasons = {} if unread is None else unread
 
-    def fill(batch: np.ndarray, start: int, row: int) -> None:
-        path = paths[start + row]
+    def fill(batch: np.ndarray, part: Sequence[Path], row: int) -> bool:
         try:
-            batch[row] = _resize(_read_new(path, preprocessing.depth), resize, printable(path))
-        except BrokenImage as error:
-            broken.append(f"{printable(path)} ({error})")
+            batch[row] = _resize(_read_new(part[row], preprocessing.depth), resize, "it")
+        except (InputError, OSError) as error:
+            reasons[part[row]] = (getattr(error, "strerror", None) or str(error)).rstrip(".")
+            return False
+        return True
 
     for start in range(0, len(paths), batch_size):
-        batch = np.empty((min(batch_size, len(paths) - start), *resize.shape), resize.dtype)
-        in_parallel(partial(fill, batch, start), len(batch))
-        if not broken:
-            yield batch
-    if broken:
-        raise refusal(sorted(broken))
+        part = paths[start : start + batch_size]
+        batch = np.empty((len(part), *resize.shape), resize.dtype)
+        if any(read := in_parallel(partial(fill, batch, part), len(part))):
+            yield batch if all(read) else batch[read]
+    if reasons and unread is None:
+        raise refusal([f"{printable(path)} ({reasons[path]})" for path in sorted(reasons)])
+
+
+def _first_size(paths: Sequence[Path], depth: Depth) -> tuple[int, ...]:
+    for path in paths:
+        with suppress(InputError, OSError):
+            return np.asarray(_read_new(path, depth)).shape[:2]
+    return 0, 0
 
 
 def _read_new(path: Path, depth: Depth) -> Picture:
+    if not path.is_file():
+        raise BrokenImage(IRREGULAR)
     image = read_stored(path)
     if isinstance(image, DeepImage) and not image.white:
-        return depth.render(image, depth.white_of(image.peak, printable(path)))
+        return depth.render(image, depth.white_of(image.peak, "it"))
     return depth.render(image)
 
 

@@ -2,21 +2,20 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from empirical.data.cache import cached, cached_table
+from empirical.data.cache import cached, cached_table, in_parallel
 from empirical.data.depth import DeepImage
 from empirical.data.originals import Originals
-from empirical.data.reading import BrokenImage
+from empirical.data.reading import THUMBNAIL_SIDE as SIDE
+from empirical.data.reading import BrokenImage, thumbnail
 from empirical.data.sampling import generator
 from empirical.data.vectors import DISTINCTIVE
 from empirical.fingerprint import fingerprint
 
-SIDE = 16  # of a thumbnail
 SMALLEST = 8  # side of an image, below which chance makes near-duplicates
 FARTHEST = 0.05  # one minus the correlation of two near-duplicates' detail
 CROWD = 32  # so many alike are a kind of image, not copies of one
@@ -79,42 +78,31 @@ def _linked(n: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def _thumbnails(originals: Originals) -> np.ndarray:
     """Each in grey, and then its shorter side up to `SMALLEST`; or zeros if it is broken."""
-
-    def thumbnail(row: int) -> np.ndarray:
-        image = (originals.read_reduced or originals.read)(row)
-        if isinstance(image, DeepImage):
-            grey = image.levels.mean(axis=2)
-            image = Image.fromarray(np.rint(grey * 255 / max(grey.max(), 1)).astype(np.uint8))
-        small = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX)
-        return np.frombuffer(small.tobytes() + bytes([min(*image.size, SMALLEST)]), np.uint8)
-
-    make = _or_else(thumbnail, np.zeros(SIDE * SIDE + 1, np.uint8))
-    return cached_table(f"thumbnails-{originals.fingerprint}", "Looking for duplicates", make, len(originals), -1)
+    if originals.thumbnails:
+        table = originals.thumbnails()
+    else:
+        rows = in_parallel(lambda row: b"\1" + thumbnail(originals.read(row)), len(originals))
+        table = np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+    shorter = np.minimum(originals.sizes.min(axis=1), SMALLEST).astype(np.uint8)
+    return np.column_stack([table[:, 1:], table[:, 0] * shorter])
 
 
 def _pixel_digests(originals: Originals, rows: np.ndarray) -> np.ndarray:
     """The file's own id stands in for the digest of a broken one."""
 
     def digest(index: int) -> np.ndarray:
-        image = originals.read(rows[index])
+        try:
+            image = originals.read(rows[index])
+        except BrokenImage:
+            return np.zeros(1, np.int64)
         pixels = image.levels if isinstance(image, DeepImage) else np.asarray(image)
         return np.frombuffer(hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).digest()[:8], np.int64)
 
     if not len(rows):
         return np.zeros(0, np.int64)
-    key, make = fingerprint(originals.fingerprint, rows), _or_else(digest, np.zeros(1, np.int64))
-    digests = cached_table(f"digests-{key}", "Comparing pixels", make, len(rows), 0)[:, 0]
+    key = fingerprint(originals.fingerprint, rows)
+    digests = cached_table(f"digests-{key}", "Comparing pixels", digest, len(rows), 0)[:, 0]
     return np.where(digests == 0, originals.ids[rows], digests)
-
-
-def _or_else(make: Callable[[int], np.ndarray], if_broken: np.ndarray) -> Callable[[int], np.ndarray]:
-    def attempt(row: int) -> np.ndarray:
-        try:
-            return make(row)
-        except BrokenImage:
-            return if_broken
-
-    return attempt
 
 
 def _save_near(path: Path, thumbnails: np.ndarray) -> None:
@@ -141,13 +129,21 @@ def _near_duplicates(detail: np.ndarray) -> np.ndarray:
     vectors = np.rint(detail * (1000 / np.linalg.norm(detail.astype(float), axis=1, keepdims=True))).astype(np.float32)
     n, squares = len(vectors), np.square(vectors).sum(axis=1)
     crowd = int(np.clip(n // 4, 2, CROWD))
+    trees = range(TREES if n > LEAF else 1)
+    leaves = [rows for tree in trees for rows in _leaves(vectors, np.arange(n), generator("duplicates", tree))]
+    has_neighbour = np.zeros(n, bool)  # most have none, and then their crowd is not needed
+    for rows in leaves:
+        leaf = vectors[rows]
+        products = leaf @ leaf.T
+        np.fill_diagonal(products, 0)
+        has_neighbour[rows] |= products.max(axis=1) >= squares.min() - FARTHEST * 1e6
     to_crowd, found = np.full(n, np.inf), []
-    for tree in range(TREES if n > LEAF else 1):
-        for rows in _leaves(vectors, np.arange(n), generator("duplicates", tree)):
-            distances = (squares[rows, None] + squares[rows] - 2 * vectors[rows] @ vectors[rows].T) / 2e6
-            to_crowd[rows] = np.minimum(to_crowd[rows], np.partition(distances, crowd)[:, crowd])
-            left, right = np.nonzero(distances < np.minimum(FARTHEST, CLOSER * to_crowd[rows, None]))
-            found.append((rows[left], rows[right], distances[left, right]))
+    for rows in leaves:
+        some = rows[has_neighbour[rows]]
+        distances = (squares[some, None] + squares[rows] - 2 * vectors[some] @ vectors[rows].T) / 2e6
+        to_crowd[some] = np.minimum(to_crowd[some], np.partition(distances, crowd)[:, crowd])
+        left, right = np.nonzero(distances < np.minimum(FARTHEST, CLOSER * to_crowd[some, None]))
+        found.append((some[left], rows[right], distances[left, right]))
     left, right, distance = map(np.concatenate, zip(*found, strict=True))
     close = distance < CLOSER * np.minimum(to_crowd[left], to_crowd[right])
     first = _linked(n, left[close], right[close])

@@ -15,14 +15,14 @@ from PIL import Image
 
 from empirical.data.cache import cached_table
 from empirical.data.depth import FULL, PLAIN_GREY, SHALLOW, DeepImage, Depth, Picture
-from empirical.data.reading import printable, read_header, read_stored
+from empirical.data.reading import THUMBNAIL_SIDE, printable, read_header, read_stored
 from empirical.data.vectors import VectorRow, Vectors
 from empirical.fingerprint import fingerprint
 from theory.support.errors import InputError, listing
 
 FILES = "files"
 LARGEST_FILE = 2**29  # bytes
-REDUCED_SIDE = 64  # the least that `read_reduced` gives
+THUMBNAIL_BYTES = THUMBNAIL_SIDE**2
 
 
 class Packed(NamedTuple):
@@ -46,7 +46,7 @@ class Originals:
     sizes: np.ndarray  # height and width; zeros for a file with a broken header
     name: Callable[[int], str]
     read: Callable[[int], Any]  # a picture, or a `DeepImage`
-    read_reduced: Callable[[int], Any] | None = None  # a quicker `read`, for a thumbnail
+    thumbnails: Callable[[], np.ndarray] | None = None  # of files: whether each decodes, then its grey levels
     render: Callable[[Any], Picture] = Depth().render
     depths: np.ndarray | None = None  # the `storage` and `peak` of each, if they come from a user
     draw: Callable[[np.ndarray], np.ndarray] | None = None  # many rows at once, where that needs no decoding
@@ -68,7 +68,9 @@ class Originals:
         def by_new_row(function: Any) -> Any:
             return function and (lambda row: function(rows[row]))
 
-        functions = {name: by_new_row(getattr(self, name)) for name in ("name", "read", "read_reduced", "draw")}
+        functions = {name: by_new_row(getattr(self, name)) for name in ("name", "read", "draw")}
+        if of_all := self.thumbnails:
+            functions["thumbnails"] = lambda: of_all()[rows]
         depths = None if self.depths is None else self.depths[rows]
         return replace(self, ids=self.ids[rows], sizes=self.sizes[rows], depths=depths, **functions)
 
@@ -100,11 +102,19 @@ def drawn(
     )
 
 
-def from_files(paths: Sequence[str], upright: bool = True) -> Originals:
-    """Image files, identified by their content. They are read again only when one of them has been touched."""
+def from_files(paths: Sequence[str], upright: bool = True, compared: bool = False) -> Originals:
+    """Image files, identified by their content. They are read again only when one of them has been touched.
+
+    If they are to be `compared` in search of duplicates, their thumbnails are made while each is open anyway.
+    """
     return _encoded(
-        stamp(paths), len(paths), lambda row: Path(paths[row]).read_bytes(), lambda row: printable(paths[row]), upright
+        stamp(paths), len(paths), lambda row: _content(paths[row]), lambda row: printable(paths[row]), upright, compared
     )
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path is slow)
+        return file.read()
 
 
 def from_packed(images: Sequence[Packed | str]) -> Originals:
@@ -112,7 +122,7 @@ def from_packed(images: Sequence[Packed | str]) -> Originals:
     places = [(image.file, image.start) if isinstance(image, Packed) else None for image in images]
 
     def content(row: int) -> bytes:
-        return image.read() if isinstance(image := images[row], Packed) else Path(image).read_bytes()
+        return image.read() if isinstance(image := images[row], Packed) else _content(image)
 
     def name(row: int) -> str:
         return image.name if isinstance(image := images[row], Packed) else printable(image)
@@ -127,26 +137,46 @@ def from_bytes(contents: Sequence[bytes]) -> Originals:
 
 
 def _encoded(
-    key: str, n: int, content_of: Callable[[int], bytes], name: Callable[[int], str], upright: bool = True
+    key: str,
+    n: int,
+    content_of: Callable[[int], bytes],
+    name: Callable[[int], str],
+    upright: bool = True,
+    compared: bool = True,
 ) -> Originals:
-    def inspect(row: int) -> np.ndarray:
+    def inspect(with_thumbnail: bool, row: int) -> np.ndarray:
+        """The digest and the header; then perhaps whether there is a thumbnail, and its bytes, eight to a number."""
         content = content_of(row)
-        return np.array([_digest(content), *read_header(BytesIO(content))], np.int64)
+        header, small = read_header(BytesIO(content), with_thumbnail)
+        if not with_thumbnail:
+            return np.array([_digest(content), *header], np.int64)
+        levels = np.frombuffer(small or bytes(THUMBNAIL_BYTES), np.int64)
+        return np.concatenate([np.array([_digest(content), *header, bool(small)], np.int64), levels])
 
-    def read(row: int, at_least: int | None = None) -> Image.Image | DeepImage:
+    def with_thumbnails() -> np.ndarray:
+        return cached_table(f"thumbnails-of-{key}", "Reading images", partial(inspect, True), n, zero_if_broken=5)
+
+    def thumbnails() -> np.ndarray:
+        table = index if compared else with_thumbnails()
+        return np.column_stack([table[:, 5].astype(np.uint8), table[:, 6:].copy().view(np.uint8)])
+
+    def read(row: int) -> Image.Image | DeepImage:
         content = content_of(row)
         if _digest(content) != index[row, 0]:  # its pixels would be cached under the old content's key
             raise InputError(f"{name(row)} changed while it was in use. Start again.")
-        return read_stored(BytesIO(content), upright, at_least)
+        return read_stored(BytesIO(content), upright)
 
-    index = cached_table(f"files-{key}", "Reading images", inspect, n, zero_if_broken=1)
+    if compared:
+        index = with_thumbnails()
+    else:
+        index = cached_table(f"files-{key}", "Reading images", partial(inspect, False), n, zero_if_broken=1)
     return Originals(
         kind=FILES if upright else f"{FILES} as stored",
         ids=index[:, 0],
         sizes=index[:, 1:3],
-        depths=index[:, 3:],
+        depths=index[:, 3:5],
         read=read,
-        read_reduced=partial(read, at_least=REDUCED_SIDE),
+        thumbnails=thumbnails,
         name=name,
     )
 

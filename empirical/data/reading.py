@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +17,9 @@ from theory.support.errors import InputError, listing
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 UNKNOWN_FORMAT = "not a JPEG, PNG, BMP, GIF, TIFF, WebP or PPM image"
+IRREGULAR = "not a regular file"
 BACKGROUND = "white"  # behind transparent pixels
+THUMBNAIL_SIDE, REDUCED_SIDE = 16, 64  # the latter is the least at which a JPEG is decoded for a thumbnail
 LARGEST_METADATA = 2**26  # bytes of a PNG's colour profile or text; a slide scanner's exceeds Pillow's own limit
 
 Tag, Turn = ExifTags.Base, Image.Transpose
@@ -38,19 +40,15 @@ class BrokenImage(InputError):
     """A file whose content cannot be decoded as one picture."""
 
 
-def list_images(paths: Iterable[str | Path]) -> list[Path]:
-    """The files named, and the images in or below the folders named. Every other file there is named in a warning."""
+def list_files(paths: Iterable[str | Path]) -> list[Path]:
+    """The files named, and those in or below the folders named."""
     found = []
     for path in map(Path, paths):
-        if path.is_file():
-            found.append(path)
-        elif path.is_dir():
-            reasons = {file: _why_unreadable(file) for file in walk(path)}
-            for file in filter(reasons.get, reasons):
-                warnings.warn(f"No verdict on {printable(file)}: {reasons[file]}.", stacklevel=2)
-            found += map(Path, _readable(path, reasons))
-        else:
+        if not path.exists():
             raise InputError(f"{path} does not exist. Give an image file or a folder of images.")
+        if not (files := list(map(Path, walk(path))) if path.is_dir() else [path]):
+            raise _no_images(path)
+        found += files
     return found
 
 
@@ -64,13 +62,13 @@ def images_among(files: Iterable[str], folder: Path) -> list[str]:
     reasons = {file: None if file.lower().endswith(SUFFIXES) else _why_unreadable(file) for file in files}
     if left_out := [f"{printable(file)} ({reason})" for file, reason in reasons.items() if reason]:
         warnings.warn(f"Left out {len(left_out)} of {len(reasons)} files: {listing(left_out)}.", stacklevel=2)
-    return _readable(folder, reasons)
-
-
-def _readable(folder: Path, reasons: dict[str, str | None]) -> list[str]:
     if images := [file for file, reason in reasons.items() if not reason]:
         return images
-    raise InputError(f"{folder} holds no images. Give single pictures in one of the formats {', '.join(FORMATS)}.")
+    raise _no_images(folder)
+
+
+def _no_images(folder: Path) -> InputError:
+    return InputError(f"{folder} holds no images. Give single pictures in one of the formats {', '.join(FORMATS)}.")
 
 
 def walk(folder: Path, seen: set[Path] | None = None) -> Iterator[str]:
@@ -86,7 +84,7 @@ def walk(folder: Path, seen: set[Path] | None = None) -> Iterator[str]:
 
 def _why_unreadable(file: str) -> str | None:
     if not Path(file).is_file():
-        return "not a regular file"
+        return IRREGULAR
     try:
         with _opened(file):
             return None
@@ -106,32 +104,50 @@ def read_image(file: File) -> Image.Image:
     return image
 
 
-def read_stored(file: File, upright: bool = True, at_least: int | None = None) -> Image.Image | DeepImage:
-    """8-bit RGB, or a deep file's levels. With `at_least`, a JPEG may come reduced to that side, which is quicker."""
+def read_stored(file: File, upright: bool = True) -> Image.Image | DeepImage:
+    """8-bit RGB, or a deep file's levels."""
     with _opened(file) as image:
-        if at_least:
-            image.draft(None, (at_least, at_least))
         if _is_deep(image):
             return _read_deep(file, image, upright)
-        image = _loaded(image, upright)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
+        image = _opaque(_loaded(image, upright))
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def read_header(file: IO[bytes]) -> tuple[int, int, int, int]:
-    """Upright height and width, `storage` and `peak`; zeros if it is broken. Only a deep file is decoded."""
-    try:
-        with _opened(file) as image:
-            if _is_deep(image):
-                deep = _read_deep(file, image, upright=True)
-                return deep.levels.shape[0], deep.levels.shape[1], deep.storage, deep.peak
+def read_header(file: IO[bytes], with_thumbnail: bool = False) -> tuple[tuple[int, int, int, int], bytes]:
+    """Upright height and width, `storage` and `peak`, or zeros if they cannot be read; and perhaps a thumbnail.
+
+    Without one, only a deep file is decoded. For one, a JPEG is decoded in grey and reduced, which is quicker.
+    """
+    header = 0, 0, SHALLOW, 0
+    with suppress(BrokenImage), _opened(file) as image:
+        if _is_deep(image):
+            image = _read_deep(file, image, upright=True)
+            header = image.levels.shape[0], image.levels.shape[1], image.storage, image.peak
+        else:
             # The base method, as PNG's own decodes the pixels. Pillow turns a TIFF's size itself.
             sideways = image.format != "TIFF" and Image.Image.getexif(image).get(Tag.Orientation) in (5, 6, 7, 8)
             height, width = image.size if sideways else image.size[::-1]
-            return height, width, SHALLOW, 0
-    except BrokenImage:
-        return 0, 0, SHALLOW, 0
+            header = height, width, SHALLOW, 0
+            if with_thumbnail:
+                image.draft("L", (REDUCED_SIDE, REDUCED_SIDE))
+                image = _opaque(_loaded(image, upright=True))
+        if with_thumbnail:
+            return header, thumbnail(image)
+    return header, b""
+
+
+def thumbnail(image: Image.Image | DeepImage) -> bytes:
+    """A square of grey levels."""
+    if isinstance(image, DeepImage):
+        grey = image.levels.mean(axis=2)
+        image = Image.fromarray(np.rint(grey * 255 / max(grey.max(), 1)).astype(np.uint8))
+    return image.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX).tobytes()
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
+    return image
 
 
 @contextmanager

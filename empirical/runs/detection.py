@@ -1,8 +1,10 @@
 """Accepting or rejecting new images with a finished run's detectors."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -10,7 +12,7 @@ import torch
 from empirical.analysis.calibration import check_threshold
 from empirical.code_files import code_digest
 from empirical.data.decoding import decode_batches
-from empirical.data.reading import list_images
+from empirical.data.reading import list_files, printable
 from empirical.detectors import Detector, build, score
 from empirical.discovery.steps import load_with_discovery
 from empirical.models.from_embeddings import NO_NETWORK, STORED
@@ -25,7 +27,7 @@ from empirical.store.folder import read_arrays
 from empirical.store.run import Run
 from empirical.training.devices import find_devices
 from empirical.training.inputs import Prepare
-from theory.support.errors import InputError, choose
+from theory.support.errors import InputError, choose, listing
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,14 @@ class Verdict:
     accepted: bool
 
 
+class Verdicts(list[Verdict]):
+    """One for each image and detector. `unjudged` says why each of the other files has none."""
+
+    def __init__(self, verdicts: Iterable[Verdict], unjudged: dict[Path, str]) -> None:
+        super().__init__(verdicts)
+        self.unjudged = unjudged
+
+
 def detect(
     run: Run,
     images: Iterable[str | Path],
@@ -46,7 +56,7 @@ def detect(
     *,
     trust_code: bool = False,
     **moved: str,
-) -> list[Verdict]:
+) -> Verdicts:
     """Judge each image, or each image in a folder, by the named detectors or else by all that the run has.
 
     `moved` may give `arch` and `transform`, if the code that they named now lies elsewhere.
@@ -64,24 +74,35 @@ def detect(
         fitted = run.detectors[name]
         settings = replace(here, taps=tuple(fitted.taps or ()), head=fitted.head)
         by_layers[settings][name] = _restore(run, name, where, trust_code)
-    paths = list_images(images)
+    paths = list_files(images)
     _check_unrecorded_code(run, here)
     preprocessing = replace(run.preprocessing, transform=here.transform)
     classifier, prepare = stored_classifier(run, here, where), Prepare(preprocessing, where)
 
-    verdicts = []
+    verdicts: list[Verdict] = []
+    unjudged: dict[Path, str] = {}
     for settings, sharing in by_layers.items():
         subject = make_subject(classifier, settings, preprocessing, run.audit, run)
-        with progress("Scoring", len(paths)) as advance:
-            decoded = advancing(decode_batches(paths, preprocessing), advance)
-            scored = score(sharing, subject, (prepare(torch.from_numpy(pixels).to(where)) for pixels in decoded))
+        readable = [path for path in paths if path not in unjudged]
+        with progress("Scoring", len(readable)) as advance:
+            decoded = advancing(decode_batches(readable, preprocessing, unread=unjudged), advance)
+            inputs = (prepare(torch.from_numpy(pixels).to(where)) for pixels in decoded)
+            if (first := next(inputs, None)) is None:
+                break
+            scored = score(sharing, subject, chain([first], inputs))
+        judged = [path for path in readable if path not in unjudged]
         predictions = [run.data.classes[index] for index in scored.logits.argmax(axis=1)]
         for name, scores in scored.scores.items():
             threshold = run.detectors[name].threshold
             assert threshold is not None
-            for path, prediction, value in zip(paths, predictions, scores.tolist(), strict=True):
+            for path, prediction, value in zip(judged, predictions, scores.tolist(), strict=True):
                 verdicts.append(Verdict(path, prediction, name, value, threshold, value >= threshold))
-    return sorted(verdicts, key=lambda row: (row.path, names.index(row.detector)))
+    verdicts.sort(key=lambda row: (row.path, names.index(row.detector)))
+    unjudged = dict(sorted(unjudged.items()))
+    if unjudged:
+        reasons = listing(f"{printable(path)} ({reason})" for path, reason in unjudged.items())
+        warnings.warn(f"No verdict on {len(unjudged):,} of {len(paths):,} files: {reasons}.", stacklevel=2)
+    return Verdicts(verdicts, unjudged)
 
 
 def _check_unrecorded_code(run: Run, settings: Settings) -> None:

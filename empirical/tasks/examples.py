@@ -224,7 +224,7 @@ def _originals(images: list[Any]) -> Originals:
     if isinstance(images[0], VectorRow):
         return from_vectors(images)
     if all(isinstance(image, str) for image in images):
-        return from_files(images)
+        return from_files(images, compared=True)
     if all(isinstance(image, str | Packed) for image in images):
         return from_packed(images)
     return from_bytes(images) if all(isinstance(image, bytes) for image in images) else from_arrays(images)

@@ -67,7 +67,7 @@ def _read(folder: Path) -> tuple[Selection, tuple[str, ...]]:
         np.array(table.column(name))[order] for name in ("image_id", "lesion_id", "dx", "dataset")
     )
     found = {file.stem: str(file) for pattern in ("*.jpg", "*/*.jpg") for file in sorted(folder.glob(pattern))}
-    originals = from_files([found.get(name, f"{folder}/{name}.jpg") for name in names])
+    originals = from_files([found.get(name, f"{folder}/{name}.jpg") for name in names], compared=True)
     clinics, env = np.unique(places, return_inverse=True)
     y = np.select([diagnoses == name for name in CLASSES], range(len(CLASSES)), UNKNOWN)
     source = join(find_duplicates([originals])[1], first_equal(lesions))

@@ -75,7 +75,7 @@ def _name(request: Request, asked: list[Request]) -> str:
 def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
     spec = request.spec
     if request.folder:
-        chosen = _folder(Path(spec), splits.envs)
+        chosen = _folder(Path(spec), splits.envs, compared=True)
         same, near = find_duplicates([chosen.originals])
         tell_of_near_duplicates(chosen.originals, same, near)
         return replace(chosen, source=near)
@@ -87,7 +87,7 @@ def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
     return _svhn(place / STANDARD_OOD[spec].marks[0]) if spec == "svhn" else _folder(place, ())
 
 
-def _folder(folder: Path, envs: tuple[str, ...]) -> Selection:
+def _folder(folder: Path, envs: tuple[str, ...], compared: bool = False) -> Selection:
     """An image's environment is known if a folder around it, up to the one given, is named after one."""
     paths = images_in(folder)
     index = {name.casefold(): env for env, name in enumerate(envs)}
@@ -97,7 +97,7 @@ def _folder(folder: Path, envs: tuple[str, ...]) -> Selection:
         *around, _ = path[start:].replace("\\", "/").casefold().split("/")
         return next((index[name] for name in reversed(around) if name in index), UNKNOWN)
 
-    return Selection.of(from_files(paths), env=np.array([env(path) for path in paths]))
+    return Selection.of(from_files(paths, compared=compared), env=np.array([env(path) for path in paths]))
 
 
 def _svhn(file: Path) -> Selection:

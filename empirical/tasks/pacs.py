@@ -79,7 +79,7 @@ def _read(folder: Path) -> Selection:
                 found = images_in(folder / style / name)
                 paths += found
                 labels += [(y, env)] * len(found)
-    everything = Selection.of(from_files(paths), *np.transpose(labels))
+    everything = Selection.of(from_files(paths, compared=True), *np.transpose(labels))
     return everything[find_duplicates([everything.originals])[1] == everything.rows]
 
 

@@ -16,7 +16,7 @@ from empirical.data.decoding import decode_batches
 from empirical.data.image_sets import Images
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Preprocessing, resizer
-from empirical.data.reading import images_in, list_images
+from empirical.data.reading import images_in, list_files
 from theory.support.errors import InputError
 
 
@@ -41,7 +41,7 @@ def images(folder, resize=6, rows=None):
 
 def test_the_cache_gives_what_direct_decoding_does(tmp_path):
     folder = pictures(tmp_path / "a", 70, (9, 13))
-    (direct,) = decode_batches(list_images([folder]), Preprocessing(resize=6))
+    (direct,) = decode_batches(list_files([folder]), Preprocessing(resize=6))
     view = images(folder, rows=[69, 3, 40]).pixels()
     assert (view.shape, view.dtype, view.nbytes, len(view)) == ((3, 6, 6, 3), np.uint8, 324, 3)
     np.testing.assert_array_equal(view, direct[[69, 3, 40]])
@@ -113,7 +113,7 @@ def test_a_failure_for_want_of_memory_is_not_remembered(tmp_path, monkeypatch, w
     with monkeypatch.context() as short_of_memory, pytest.raises(InputError, match="out of memory"):
         short_of_memory.setattr(Image, "open", fail)
         images(folder).pixels()
-    (direct,) = decode_batches(list_images([folder]), Preprocessing(resize=6))
+    (direct,) = decode_batches(list_files([folder]), Preprocessing(resize=6))
     np.testing.assert_array_equal(images(folder).pixels(), direct)
     assert images(folder).sizes().all()
 

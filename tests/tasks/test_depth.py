@@ -113,7 +113,7 @@ def test_images_from_elsewhere_may_have_another_depth(tmp_path):
         assert (ood.data.images.pixels()[0][..., 0] == shades).all() and (new[0, ..., 0] == shades).all()
     with pytest.raises(InputError, match="the task's images have 12 bits"):
         audit(file, spurious_ood=(sets[14],))
-    with pytest.raises(InputError, match=r"a\.png has 16-bit levels up to 4,0\d\d, but the task's images have 8 bits"):
+    with pytest.raises(InputError, match=r"a\.png \(it has 16-bit levels up to 4,0\d\d, but the task's images have 8"):
         list(decode_batches([sets[12] / "a.png"], Preprocessing(resize=4)))
 
 

@@ -2,14 +2,14 @@ import struct
 
 import numpy as np
 import pytest
-from generated_data import picture, pictures
+from generated_data import picture
 from PIL import Image
 
 from empirical.data import cache
 from empirical.data.decoding import decode_batches
 from empirical.data.originals import from_files
 from empirical.data.preprocessing import Preprocessing
-from empirical.data.reading import BrokenImage, images_in, list_images, read_image
+from empirical.data.reading import BrokenImage, images_in, list_files, read_image
 from theory.support.errors import InputError
 
 
@@ -78,10 +78,11 @@ def test_every_file_in_a_folder_is_an_image_or_gets_a_reason(tmp_path):
     page.save(tmp_path / "camera.dng", "TIFF", tiffinfo={50706: b"\1\4\0\0"})
     page.save(tmp_path / "no-ending", "PNG")
     (tmp_path / "brain.nii").write_bytes(bytes(400))
-    with pytest.warns(UserWarning) as warned:
-        assert [path.name for path in list_images([tmp_path])] == ["no-ending", "phone.jpe"]
-    for warning, reason in zip(warned, ["brain.nii: not a JPEG", "dng: it is a camera's", "3 pages"], strict=True):
-        assert reason in str(warning.message)
+    unread = {}
+    (batch,) = decode_batches(list_files([tmp_path]), Preprocessing(resize=4), unread=unread)
+    assert len(batch) == 2
+    for path, reason in zip(sorted(unread), ["not a JPEG", "it is a camera's", "3 pages"], strict=True):
+        assert reason in unread[path]
     with pytest.raises(BrokenImage, match="3 pages"):
         read_image(tmp_path / "stack.tif")
     with pytest.warns(UserWarning, match=r"Left out 2 of 5 files: .*brain\.nii.*camera\.dng"):
@@ -94,18 +95,15 @@ def test_listing_takes_any_case_and_ignores_hidden_entries(tmp_path):
     for name in ".DS_Store", "._x.jpg":
         (tmp_path / name).write_bytes(b"\0\5")
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)
-    assert list_images([tmp_path]) == wanted
-    assert list_images([wanted[2], str(tmp_path / "sub" / "deep")]) == [wanted[2], wanted[1]]
+    assert list_files([tmp_path]) == wanted
+    assert list_files([wanted[2], str(tmp_path / "sub" / "deep")]) == [wanted[2], wanted[1]]
 
 
 def test_listing_names_what_it_cannot_use(tmp_path):
     with pytest.raises(InputError, match="holds no images"):
-        list_images([tmp_path])
+        list_files([tmp_path])
     with pytest.raises(InputError, match="nothing does not exist"):
-        list_images([tmp_path / "nothing"])
-    (pictures(tmp_path, 2) / "phone.HEIC").touch()
-    with pytest.warns(UserWarning, match=r"phone\.HEIC"):
-        assert len(list_images([tmp_path])) == 2
+        list_files([tmp_path / "nothing"])
 
 
 @pytest.mark.parametrize("size", [(50, 37), (37, 50), (33, 90), (12, 9), (20, 20)])
