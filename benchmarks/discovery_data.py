@@ -101,7 +101,7 @@ def planted(pool: Pool, change: Callable[[Image.Image], Image.Image]) -> Pool:
     originals = replace(
         old,
         kind=fingerprint(old.kind, change.__name__, changed),
-        read_reduced=None,
+        thumbnails=None,
         read=lambda row: change(old.open(row)) if changed[row] else old.open(row),
     )
     return Pool(originals, table, pool.classes, ("plain", change.__name__))

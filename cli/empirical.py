@@ -16,6 +16,7 @@ from .options import settings_options
 from .output import DEFAULT_OUT, Json, Out, TrustCode, print_json, print_table
 
 if TYPE_CHECKING:
+    from empirical.runs.detection import Verdicts
     from empirical.runs.sweep import Launcher
 
 app = typer.Typer(
@@ -138,14 +139,24 @@ def detect(
     moved = {name: text for name, text in {"arch": arch, "transform": transform}.items() if text}
     found = empirical.detect(open_run(run), images, names, device, trust_code=trust_code, **moved)
     if json:
-        print_json({"detections": [asdict(row) for row in found]})
-        return
+        unjudged = [{"path": path, "reason": reason} for path, reason in found.unjudged.items()]
+        print_json({"detections": [asdict(row) for row in found], "unjudged": unjudged})
+    else:
+        _print_verdicts(found)
+    if not found:
+        raise typer.Exit(1)
+
+
+def _print_verdicts(found: "Verdicts") -> None:
     rows = []
     for row in found:
         verdict = "accept" if row.accepted else "reject"
         rows.append([row.path, row.prediction, row.detector, verdict, f"{row.score:.6g}", f"{row.threshold:.6g}"])
     columns = ["image", "prediction", "detector", "verdict", "score", "threshold"]
-    print_table("A score at or above the threshold is accepted as in-distribution", columns, rows, labels=4)
+    if rows:
+        print_table("A score at or above the threshold is accepted as in-distribution", columns, rows, labels=4)
+    if found.unjudged:
+        print_table("No verdict", ["file", "reason"], list(map(list, found.unjudged.items())), labels=2)
 
 
 @app.command(epilog="Example: spood empirical reproduce 4 --protocol released")
