@@ -16,7 +16,7 @@ def write_pictures(folder, labels, side=96):
     rng, rows = np.random.default_rng(0), ["path,split,label,env"]
     for index in range(2 * len(labels)):
         coarse = Image.fromarray(rng.integers(40, 216, (12, 12, 3), dtype=np.uint8))
-        coarse.resize((side * 3 // 2, side), Image.Resampling.BILINEAR).save(folder / f"{index}.png")
+        coarse.resize((side + 7 * index, side), Image.Resampling.BILINEAR).save(folder / f"{index}.png")
         rows.append(f"{index}.png,test,{labels[index // 2]},s{index % 2}")
     (folder / "data.csv").write_text("\n".join(rows))
     return folder / "data.csv"

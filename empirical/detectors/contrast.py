@@ -38,8 +38,9 @@ class Contrast(Detector):
         self.tuned, self.pooled, self.envs = flag("tuned", tuned), flag("pooled", pooled), flag("envs", envs)
 
     def ruled_out(self, subject: Subject, has_train: bool, has_val: bool, train_size: int | None = None) -> str | None:
-        if subject.taps and self.asked_tap not in (None, *subject.taps):
-            return f"its tap must be one of {listing(subject.taps)}, not {self.asked_tap!r}"
+        taps = (self.network(subject) if self.frozen_backbone and subject.mean else subject).taps
+        if taps and self.asked_tap not in (None, *taps):
+            return f"its tap must be one of {listing(taps)}, not {self.asked_tap!r}"
         return super().ruled_out(subject, has_train, has_val, train_size)
 
     def taps(self, subject: Subject) -> Sequence[str]:

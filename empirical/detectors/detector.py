@@ -11,11 +11,13 @@ from torch import Tensor
 
 from empirical.detectors.state import pack, unpack
 from empirical.detectors.subject import NO_HEAD, Outputs, Subject, joined
+from empirical.models.backbones import backbone_identity, named_in
 from empirical.models.randomness import RandomStream
 from empirical.names import DETECTORS
 from empirical.specs import Spec
 from theory.support.errors import InputError
 
+NO_TAPS = "it reads inner layers, and this model's are not known: name them as `taps`"
 SEEDS = {"build": 1, "fit": 2, "score": 3, "batches": 4}  # of whatever random numbers are drawn in each
 
 
@@ -43,6 +45,7 @@ class Detector:
     unsaved: tuple[str, ...] = ()  # attributes that `state` leaves out
 
     frozen = False
+    frozen_backbone: tuple[str, str] | None = None  # the name and identity of the one that `@frozen=NAME` gives
     fitted = False
 
     def score(self, out: Outputs) -> Tensor:
@@ -63,6 +66,8 @@ class Detector:
 
     def network(self, subject: Subject) -> Subject:
         """The network whose features and taps it reads."""
+        if self.frozen_backbone:
+            return subject.backbone(self.frozen_backbone[0])
         return subject.frozen if self.frozen else subject
 
     def taps(self, subject: Subject) -> Sequence[str]:
@@ -77,14 +82,26 @@ class Detector:
         """Why it cannot be fitted, if it cannot."""
         if not has_train and ("train" in self.needs or self._has("fit")):
             return "it is fitted on training images, and there are none"
-        if "head" in self.needs and subject.head is None:
-            return NO_HEAD
-        if "taps" in self.needs and not subject.taps:
-            return "it reads inner layers, and this model's are not known: name them as `taps`"
+        if self.frozen_backbone:
+            if subject.mean is None:
+                return "its backbone needs the pixels back, which takes `mean` and `std` in place of a transform"
+            if "gradient" in self.needs:
+                return "it perturbs the classifier's input, which a backbone of its own does not take"
+        elif why := self.lacks_layers(subject):
+            return why
+        if "gradient" in self.needs and "gradient" in subject.lacks:
+            return subject.lacks["gradient"]
         if "val" in self.needs and not has_val:
             return "it is calibrated on validation images, and there are none"
-        if self.frozen and not subject.has_frozen:
-            return "it reads the frozen pretrained backbone, and this model did not start from one"
+        if self.frozen and not (self.frozen_backbone or subject.has_frozen):
+            return "it reads a frozen pretrained backbone, and this model did not start from one: give @frozen=resnet18"
+        return None
+
+    def lacks_layers(self, subject: Subject) -> str | None:
+        if "head" in self.needs and subject.head is None:
+            return subject.lacks.get("head", NO_HEAD)
+        if "taps" in self.needs and not subject.taps:
+            return subject.lacks.get("taps", NO_TAPS)
         return None
 
     def state(self) -> dict[str, np.ndarray]:
@@ -96,7 +113,10 @@ class Detector:
 
     def load_state(self, state: Mapping[str, np.ndarray], device: torch.device | str = "cpu") -> Self:
         """Restore what `state` gave, onto the model's device."""
-        vars(self).update(unpack(state, device))
+        backbone, stored = self.frozen_backbone, unpack(state, device)
+        if backbone and backbone[1] != stored.pop("frozen_backbone", backbone)[1]:
+            raise InputError(f"{backbone[0]} is no longer the backbone that this detector was fitted on. Restore it.")
+        vars(self).update(stored)
         return self
 
     def _has(self, method: str) -> bool:
@@ -109,13 +129,16 @@ def build(spec: str) -> Detector:
     cls = parsed.find_class(DETECTORS, Detector)
     if cls.score is Detector.score:
         raise InputError(f"{parsed.name} is no detector yet: define `score`.")
-    frozen = flag("frozen", parsed.options.get("frozen", False))
+    backbone = named_in(parsed)
+    frozen = backbone or flag("frozen", parsed.options.get("frozen", False))
     if "frozen" in parsed.options and not cls.freezable:
         raise InputError(f"{parsed.name} depends on the classifier's own head, so it cannot be used with @frozen.")
     with RandomStream(SEEDS["build"]).drawing():
         detector: Detector = parsed.construct(cls, read_elsewhere=["frozen"] if cls.freezable else [])
     if frozen:
         detector.frozen = True
+    if backbone:
+        detector.frozen_backbone = backbone, backbone_identity(backbone)
     return detector
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +49,7 @@ def fit(
 
     If `failed` is given, a detector that raises is entered there and left out, and the others go on.
     """
+    train = train if train is None else _after_a_look(detectors, subject, train)
     _refuse_ruled_out(detectors, subject, train is not None, val is not None)
     steps = {name: _Steps(name, detector, "fit", failed) for name, detector in detectors.items()}
     plans = {name: _plan(name, detector, subject) for name, detector in detectors.items()}
@@ -90,6 +92,7 @@ def score(
 ) -> Scored:
     """The logits, the features and each fitted detector's scores. `failed` is as in `fit`."""
     detectors = {name: detector for name, detector in detectors.items() if name not in (failed or ())}
+    batches = _after_a_look(detectors, subject, batches)
     _refuse_ruled_out(detectors, subject, True, True)
     if unfitted := [name for name, detector in detectors.items() if detector.learns and not detector.fitted]:
         raise InputError(f"Fit {listing(unfitted)} before scoring, or load a saved state.")
@@ -276,6 +279,17 @@ def _as_array(name: str, parts: list[Tensor]) -> np.ndarray:
     if broken := np.isnan(scores).sum():
         raise InputError(f"Detector {name!r} gave NaN for {broken} of {len(scores)} images. Scores must be numbers.")
     return scores
+
+
+def _after_a_look(detectors: Mapping[str, Detector], subject: Subject, batches: BatchSource) -> BatchSource:
+    """The same batches. The subject is first shown an image, if it has yet to find layers that a detector may read."""
+    if subject.has_seen_images or not any(detector.lacks_layers(subject) for detector in detectors.values()):
+        return batches
+    with RandomStream(SEEDS["batches"]).drawing():
+        first = [batches] if isinstance(batches, Tensor) else list(islice(batches, 1))
+    for (x,) in islice(_chunks(first, subject.device, labelled=False), 1):
+        subject.forward(x[:2])
+    return chain(first, batches) if isinstance(batches, Iterator) else batches
 
 
 def _refuse_ruled_out(detectors: Mapping[str, Detector], subject: Subject, has_train: bool, has_val: bool) -> None:

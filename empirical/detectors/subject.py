@@ -9,12 +9,16 @@ from itertools import chain
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from empirical.models import resnets
+from empirical.models.backbones import backbone_loader
 from empirical.models.classifier import Classifier
 from empirical.models.examining import examine
+from empirical.models.filling import to_train
 from empirical.models.inference import FastCopies
+from empirical.models.layers import find_head, find_taps
 from empirical.models.modes import in_mode, repeatable_attention, repeatable_convolutions, temporarily, uncompiled
 from empirical.models.randomness import RandomStream
 from empirical.models.readout import Readout
@@ -74,9 +78,10 @@ class Subject:
     """Any module from normalised images to logits. The first images that it gets show how it is to be read.
 
     `std` is what each channel was divided by, so that a perturbation has its size in pixel units. `taps` names the
-    layers that feature detectors read, and `head` the layer whose input is the penultimate feature; both are built
-    in for ResNets and never guessed for anything else. `frozen` gives the pretrained backbone that training began
-    from, and is called only if a detector reads it. `fast` runs a stock ResNet through a faster private copy.
+    layers that feature detectors read, and `head` the layer whose input is the penultimate feature; the first images
+    show them too, where they can. `frozen` gives the pretrained backbone that training began from, and is called only
+    if a detector reads it. `mean` is what was subtracted from each channel, which a detector with a backbone of its own
+    must undo. `fast` runs a stock ResNet through a faster private copy.
     """
 
     def __init__(
@@ -84,6 +89,7 @@ class Subject:
         model: nn.Module | Classifier,
         *,
         std: Sequence[float] = (1.0, 1.0, 1.0),
+        mean: Sequence[float] | None = None,
         taps: Sequence[str] | None = None,
         head: str | None = None,
         frozen: Callable[[], nn.Module] | None = None,
@@ -92,24 +98,36 @@ class Subject:
         classifier = (model if isinstance(model, Classifier) else Classifier.of(model)).with_layers(taps, head)
         self.model, self.head = classifier.model, classifier.head
         self.taps, self.gram_taps = classifier.taps, classifier.gram_taps
-        self.std = tuple(map(float, std))
+        self.std, self.mean = tuple(map(float, std)), mean
         if not self.std or not all(0 < value < math.inf for value in self.std):
             raise InputError(f"std must hold a positive number for each channel, not {std}.")
+        self.lacks = classifier.lacks
         self.has_frozen = frozen is not None
-        self._frozen, self._settings = frozen, {"std": std, "taps": taps, "head": head, "fast": fast}
+        self._frozen = frozen
+        self._settings: dict[str, Any] = {"std": std, "taps": taps, "fast": fast}
         self._fast = FastCopies(self.model) if fast and resnets.is_stock(self.model) else None
         self._stds: dict[object, Tensor] = {}
         self._n_classes = classifier.n_classes
         self._readouts: dict[torch.Size, Readout] = {}
+        self._backbones: dict[str, Subject] = {}
         self._running = False
 
     @cached_property
     def frozen(self) -> "Subject":
         """The pretrained backbone, read at the same layers. Its logits mean nothing."""
         assert self._frozen is not None
-        settings: dict[str, Any] = self._settings
         with RandomStream(0).drawing():
-            return Subject(self._frozen().to(self._weight().device), **settings)
+            return Subject(self._frozen().to(self._weight().device), head=self.head, **self._settings)
+
+    def backbone(self, name: str) -> "Subject":
+        """A pretrained network that is shown the same images. Its logits mean nothing."""
+        if name not in self._backbones:
+            self._backbones[name] = _NamedBackbone(name, self)
+        return self._backbones[name]
+
+    @property
+    def has_seen_images(self) -> bool:
+        return bool(self._readouts)
 
     @property
     def device(self) -> torch.device:
@@ -137,7 +155,7 @@ class Subject:
         weight, size = self._weight(), x.shape[1:]
         shown = x.to(weight.device) if weight.is_floating_point() else x
         if size not in self._readouts:
-            self._readouts[size] = examine(self.model, shown, head=self.head, n_classes=self._n_classes)
+            self._look_at(shown.detach())
         readout, head = self._readouts[size], [self.head + INPUT] if self.head else []
         read = taps + head + readout.taps
         network = self._fast.get(shown, read) if self._fast else self.model
@@ -147,6 +165,14 @@ class Subject:
         maps = {tap: readout.maps(tap, recorded, len(x)).to(x.device) for tap in taps + head}
         features = pooled(maps[head[0]]) if head else logits[:, :0]
         return Outputs(self, x, logits, features, {tap: maps[tap] for tap in taps})
+
+    def _look_at(self, x: Tensor) -> None:
+        readout = examine(self.model, x, head=self.head, n_classes=self._n_classes)
+        if not self.has_seen_images:
+            self.head = self.head or find_head(self.model, readout, x[:2])
+            if not self.taps:
+                self.taps = self.gram_taps = self._settings["taps"] = find_taps(self.model, readout, x[:2])
+        self._readouts[x.shape[1:]] = readout
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -192,3 +218,27 @@ class Subject:
             x = x.to(self.device, weight.dtype)
         x = x.clone() if x.is_inference() else x.detach()
         return x.contiguous(memory_format=torch.channels_last if self._fast else torch.contiguous_format)
+
+
+class _NamedBackbone(Subject):
+    """Takes the classifier's input, and gives it the backbone's own size and normalisation."""
+
+    def __init__(self, name: str, subject: Subject) -> None:
+        loader, device = backbone_loader(name), subject.device
+        own, weights = loader.pretrained_input(), loader.pretrained_weights()
+        assert weights and subject.mean and own.mean and own.std and own.input_size
+        with RandomStream(0).drawing():
+            classifier = to_train(name, weights, 2, device)
+        super().__init__(classifier, std=own.std, head=classifier.last_linear, fast=subject._settings["fast"])
+        mean, std, own_mean, own_std = (
+            torch.tensor(values, device=device).view(-1, 1, 1)
+            for values in (subject.mean, subject.std, own.mean, own.std)
+        )
+        self.scale, self.shift = std / own_std, (mean - own_mean) / own_std
+        self.size, self.method = (own.input_size, own.input_size), own.interpolation or "bilinear"
+        self.forward(torch.zeros(1, 3, *self.size, device=device))  # its layers are then known
+
+    def forward(self, x: Tensor, taps: Iterable[str] = (), gradient: bool = False) -> Outputs:
+        if x.shape[2:] != self.size:
+            x = F.interpolate(x.float(), self.size, mode=self.method, antialias=True)
+        return super().forward(x * self.scale + self.shift, taps, gradient)

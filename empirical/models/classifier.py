@@ -1,8 +1,8 @@
 """A network, with what is known about its layers."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import torch
@@ -51,10 +51,11 @@ class Classifier:
     taps: tuple[str, ...] = ()  # the layers that feature detectors read
     gram_taps: tuple[str, ...] = ()  # those that `gram` reads
     n_classes: int | None = None  # that it should tell apart, if that is known
+    lacks: Mapping[str, str] = field(default_factory=dict)  # why its format may not meet each of a detector's `needs`
 
     @classmethod
     def of(cls, model: nn.Module, n_classes: int | None = None) -> Self:
-        """The layers are built in for ResNets, and never guessed for anything else."""
+        """The layers are built in for ResNets. Those of other networks are found once there are images to try."""
         if not isinstance(model, nn.Module):
             raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
         model = _unwrapped(model)

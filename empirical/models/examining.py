@@ -57,10 +57,14 @@ def failure(error: Exception, x: Tensor) -> InputError:
     return InputError(f"The network fails on images of {size}: {type(error).__name__}: {reason}. {way_out}")
 
 
-def _every_tap(model: nn.Module) -> list[str]:
+def named_layers(model: nn.Module) -> dict[str, nn.Module]:
+    """Those that can be tapped."""
     layers = model.named_modules(remove_duplicate=False)
-    names = [name for name, layer in layers if name and not isinstance(layer, torch.jit.ScriptModule)]
-    return [tap for name in names for tap in (name + INPUT, name)]
+    return {name: layer for name, layer in layers if name and not isinstance(layer, torch.jit.ScriptModule)}
+
+
+def _every_tap(model: nn.Module) -> list[str]:
+    return [tap for name in named_layers(model) for tap in (name + INPUT, name)]
 
 
 def _glimpse(value: Tensor) -> Any:

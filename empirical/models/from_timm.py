@@ -66,12 +66,13 @@ class FromTimm(Loader):
         configs = self._configs()
         sizes = ((self._size(config), config.interpolation) for config in configs)
         sizing, interpolation = _agreed(sizes) or (None, None)
-        size, resize = sizing or (None, None)
+        size, resize, cropping = sizing or (None, None, None)
         return OwnInput(
             mean=_agreed(tuple(config.mean) for config in configs),
             std=_agreed(tuple(config.std) for config in configs),
             input_size=size,
             resize=resize,
+            cropping=cropping,
             interpolation=interpolation,
             only_that_size="img_size" in self.spec.options or any(config.fixed_input_size for config in configs),
         )
@@ -96,17 +97,16 @@ class FromTimm(Loader):
             tags = listing(models.get_arch_pretrained_cfgs(self.name.partition(".")[0]), most=20)
             raise InputError(f"timm has no tag {self.name!r}. Choose from: {tags}.") from error
 
-    def _size(self, config: Any) -> tuple[int, int | None] | None:
-        """The input's side, and the shorter side before cropping. None if spood's options cannot say the same."""
+    def _size(self, config: Any) -> tuple[int, int | None, str | None] | None:
+        """The input's side, the side before cropping, and how to crop. None if spood's options cannot say the same."""
         size = self.spec.options.get("img_size", config.input_size[1:])
         height, width = size if isinstance(size, tuple | list) else (size, size)
         if height != width or not isinstance(height, int):
             return None
-        if config.crop_mode == "center" and config.crop_pct <= 1:
-            return height, int(height / config.crop_pct)
         if config.crop_mode == "squash" and config.crop_pct == 1:
-            return height, None
-        return None
+            return height, None, None
+        cropping = {"center": "torchvision", "squash": "stretched"}.get(config.crop_mode)
+        return (height, int(height / config.crop_pct), cropping) if cropping and config.crop_pct <= 1 else None
 
 
 def _agreed(values: Iterable[Any]) -> Any:

@@ -39,7 +39,9 @@ class FromTorchvision(Loader):
 
     def pretrained_input(self) -> OwnInput:
         mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-        return OwnInput(mean=mean, std=std, input_size=224, resize=256, interpolation="bilinear")
+        return OwnInput(
+            mean=mean, std=std, input_size=224, resize=256, cropping="torchvision", interpolation="bilinear"
+        )
 
     def labels(self) -> Labels | None:
         return remembered("imagenet-1k", lambda: imagenet_labels("imagenet-1k"))

@@ -155,7 +155,8 @@ class FromTransformers(Loader):
         from transformers import AutoImageProcessor
 
         processor = AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False, local_files_only=True)
-        side = dict(processor.size or {}).get("shortest_edge") or 0
+        size = dict(processor.size or {})
+        side = size.get("shortest_edge") or size.get("height") or 0
         sides = [side, int(side / (getattr(processor, "crop_pct", None) or 1)), side * 256 // 224]
         found = imitation(lambda image: processor(image, return_tensors="pt")["pixel_values"][0].numpy(), sides)
         return replace(found, only_that_size=getattr(config, "image_size", 0) == found.input_size)

@@ -30,6 +30,7 @@ class OwnInput:
     std: tuple[float, ...] | None = None
     input_size: int | None = None
     resize: int | None = None
+    cropping: str | None = None
     interpolation: str | None = None
     only_that_size: bool = False  # it cannot take another
 

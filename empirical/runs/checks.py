@@ -49,12 +49,14 @@ def check_network(job: Job, classifier: Classifier, device: torch.device) -> dic
     """Try the images, the network and the detectors. Returns those that this run rules out, each with the reason."""
     task = job.task
     subject = make_subject(classifier, replace(job.settings, fast=False), task.preprocessing, job.audit, job.folder)
+    batch = partial(batch_of, preprocessing=task.preprocessing, device=device)
+    if any(build(fitted.spec).lacks_layers(subject) for fitted in job.detectors.values()):  # an image may show them
+        _check_logits(subject, batch(task.test, np.array([0, len(task.test) - 1])).x, len(task.classes))
     ruled_out = rule_out(job, subject)
     if not (work := job.work_left(ruled_out)):
         return ruled_out
     for images in filter(None, [*(images for images, _ in work), task.train]):
         images.images.pixels()  # refuses the files that do not decode
-    batch = partial(batch_of, preprocessing=task.preprocessing, device=device)
     _check_logits(subject, batch(work[0][0], np.array([0, len(work[0][0]) - 1])).x, len(task.classes))
     if job.audit and not job.has_weights:
         check_class_order(task, lambda images, rows: score({}, subject, batch(images, rows).x).logits.argmax(1))

@@ -49,6 +49,7 @@ def make_subject(
     return Subject(
         classifier,
         std=preprocessing.std,
+        mean=None if preprocessing.transform else preprocessing.mean,
         taps=settings.taps,
         head=settings.head or (None if audit else classifier.last_linear),
         frozen=partial(_initial_network, folder, settings) if pretrained else None,

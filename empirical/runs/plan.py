@@ -9,6 +9,7 @@ from typing import Any
 from empirical.code_files import code_digest
 from empirical.discovery.steps import load_with_discovery
 from empirical.fingerprint import fingerprint
+from empirical.models.backbones import backbone_identity, named_in, with_absolute_backbone
 from empirical.models.from_embeddings import with_stored_network
 from empirical.models.loader import loader_for
 from empirical.names import DETECTOR_REVISIONS, DETECTORS
@@ -129,6 +130,8 @@ def _detectors(settings: Settings, folder: Folder) -> dict[str, FittedDetector]:
     for spec in map(Spec.parse, settings.detectors):
         name = spec.short_name + spec.typed_options
         code = f"revision {DETECTOR_REVISIONS.get(spec.name, 1)}" if spec.built_in else code_digest(spec.name)
+        if backbone := named_in(spec):
+            code += f" on {backbone_identity(backbone)}"
         meaning: dict[str, Any] = {"source": code, "taps": list(settings.taps or ()) or None, "head": settings.head}
         keys = (_slug(name, each[:8]) for each in _fingerprints(spec.identity(), meaning))
         if spec.built_in:  # one that the folder already has keeps its key, however that was made
@@ -138,7 +141,7 @@ def _detectors(settings: Settings, folder: Folder) -> dict[str, FittedDetector]:
             key = next(key for key in keys if not changed_reads(folder.fitted_file(key).parent, {"detector": spec}))
         if (name in found and found[name].key != key) or (not spec.built_in and name in DETECTORS):
             raise InputError(f"Two different detectors are called {name!r}. Rename one.")
-        found[name] = FittedDetector(key=key, spec=spec.absolute(), **meaning)
+        found[name] = FittedDetector(key=key, spec=with_absolute_backbone(spec), **meaning)
     return found
 
 

@@ -47,6 +47,8 @@ def with_network_defaults(asked: Settings, audit: bool) -> Settings:
             filled |= _where_unset(asked, {"input_size": own.input_size, "resize": own.resize})
         if audit:  # training adapts to any
             filled |= _where_unset(asked, {"interpolation": own.interpolation})
+        if (audit or own.cropping == "stretched") and filled.get("resize"):
+            filled |= _where_unset(asked, {"cropping": own.cropping})
     return replace(asked, **filled)
 
 

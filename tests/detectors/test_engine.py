@@ -175,7 +175,7 @@ def test_a_detector_that_cannot_be_saved_still_scores():
 )
 def test_a_faulty_detector_is_told_what_is_wrong(function, message):
     with pytest.raises(InputError, match=message):
-        score({"mine": returning(function)}, Subject(trained()), X)
+        score({"mine": returning(function)}, Subject(torch.nn.Sequential(trained(), torch.nn.Tanh())), X)
 
 
 @pytest.mark.parametrize(

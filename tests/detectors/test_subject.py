@@ -105,12 +105,13 @@ def test_tokens_and_channels_last_maps_are_read_by_channel():
     assert Subject(swin).forward(x, ["features"]).taps["features"].shape == (2, 12, 8, 8)
 
 
-def test_nothing_is_guessed_for_other_models():
+def test_of_a_users_own_network_only_the_head_is_found():
     subject = Subject(trained())
     reasons = {name: build(name).ruled_out(subject, True, True) for name in ["odin", "gram", "knn", "mahalanobis"]}
     assert reasons["odin"] is None and "`taps`" in reasons["gram"] and "`head`" in reasons["knn"]
     assert "`taps`" in reasons["mahalanobis"]
-    assert score({}, subject, images(4, seed=0)[0]).features.shape == (4, 0)
+    assert score({}, subject, images(4, seed=0)[0]).features.shape == (4, 32)
+    assert (subject.head, subject.taps) == ("fc", ())
     assert "frozen" in build("knn@frozen").ruled_out(Subject(trained(), head="fc"), True, True)
 
 

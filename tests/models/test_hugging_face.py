@@ -36,7 +36,7 @@ def test_resnet_50_gives_transformers_logits_for_the_classes_in_the_data(hub, tm
     torch.testing.assert_close(logits_of(run), theirs[:, [0, 217, 574]], rtol=0, atol=0.1)
 
 
-@pytest.mark.parametrize(("arch", "options"), [(f"timm:{VIT}@img_size=80", {"img_size": 80}), (f"hf:timm/{VIT}", {})])
+@pytest.mark.parametrize(("arch", "options"), [(f"timm:{VIT}@img_size=64", {"img_size": 64}), (f"hf:timm/{VIT}", {})])
 def test_a_timm_vit_gives_timms_logits_with_its_own_weights(hub, tmp_path, arch, options):
     manifest = write_pictures(tmp_path, ["fish", "dog"])
     run = audit(manifest, tmp_path, model=arch, classes=("dog=English springer", "fish=0"))
@@ -122,13 +122,19 @@ def test_a_folder_that_is_not_a_whole_model_of_transformers_is_refused(toy_manif
         audit(toy_manifest, tmp_path / "runs", model=tmp_path)
 
 
-def test_preprocessing_that_no_option_can_say_is_left_unknown():
-    def imitated(processor):
-        return imitation(lambda image: processor(image, return_tensors="pt").pixel_values[0].numpy(), [256])
-
-    stretched_and_cropped = imitated(transformers.DeiTImageProcessor())
-    assert (stretched_and_cropped.mean, stretched_and_cropped.input_size) == ((0.5,) * 3, None)
-    assert imitated(transformers.MobileViTImageProcessor()).mean is None  # blue comes first
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ConvNext", ((0.5,) * 3, 384, None, None)),
+        ("DeiT", ((0.5,) * 3, 224, 256, "stretched")),
+        ("CLIP", ((0.481455, 0.457828, 0.408211), 224, 224, "transformers")),
+        ("MobileViT", (None,) * 4),  # blue comes first, which no option says
+    ],
+)
+def test_a_processor_is_imitated_or_left_unknown(name, expected):
+    processor = getattr(transformers, f"{name}ImageProcessor")()
+    own = imitation(lambda image: processor(image, return_tensors="pt").pixel_values[0].numpy(), [224, 256])
+    assert (own.mean, own.input_size, own.resize, own.cropping) == expected
 
 
 LABELS = [["tench, Tinca tinca", "n01"], ["crane"], ["crane"], ["dog"]]
