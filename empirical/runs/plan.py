@@ -23,6 +23,7 @@ from empirical.runs.recipe import (
     with_protocol_defaults,
 )
 from empirical.runs.stored_code import changed, settings_here
+from empirical.runs.stored_sets import with_stored_sets
 from empirical.runs.users_code import changed_reads, code_in, shaping_code
 from empirical.settings import Settings
 from empirical.specs import Spec
@@ -91,11 +92,7 @@ def reopen(run: Run, trust_code: bool = False, **changes: Any) -> Job:
     """A job that adds to a finished run, with the very network and images that it was evaluated on."""
     settings = settings_here(run, ["arch", "transform", "dataset"], trust_code, **{"detectors": ()} | changes)
     trust(*map(Spec.parse, settings.detectors))
-    task = load_with_discovery(settings, audit=run.audit)
-    then = run.data.fingerprint, run.test.fingerprint, {ood.fingerprint for ood in run.ood.values()}
-    now = task.training_fingerprint, task.test.fingerprint, {ood.data.fingerprint for ood in task.ood.values()}
-    if now != then:
-        raise InputError(f"The data has changed since {run.path} was made. Restore it, or make the run anew.")
+    task = with_stored_sets(load_with_discovery(settings, audit=run.audit), run)
     if behaves_otherwise(run, settings, task):
         raise changed(run, f"What {' or '.join(filter(None, [settings.arch, settings.transform]))} computes")
     return Job(
