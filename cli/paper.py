@@ -26,6 +26,7 @@ def print_plan(plan: Workload, to_stdout: bool) -> None:
 def print_cells(cells: Sequence[Cell], settings: Settings) -> None:
     how = f"{settings.protocol} protocol, {settings.epochs} epochs"
     how += "" if settings.epochs == Settings.epochs else f" (the paper has {Settings.epochs})"
+    how += ", linear probes on a frozen backbone" if settings.probe else ""
     how += "" if settings.half == "all" else f", {settings.half} half"
     for table, own in grouped(cells, attrgetter("table")).items():
         metrics = list(dict.fromkeys(cell.metric for cell in own))

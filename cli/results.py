@@ -20,6 +20,8 @@ def print_run(run: Run) -> None:
         facts.append(f"r = {run.data.r:g}")
     if not run.audit:
         facts += [run.settings.objective, f"seed {run.settings.seed}"]
+    if run.network.head == "probe":
+        facts.append("probe")
     facts.append(run.settings.protocol)
     if run.settings.half != "all":
         facts.append(f"{run.settings.half} half")

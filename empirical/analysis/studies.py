@@ -226,6 +226,8 @@ def _title(run: Run) -> str:
     data, settings = run.data, run.settings
     name = data.variant if data.variant.lower().startswith(data.name) else f"{data.name} ({data.variant})"
     how = AUDIT if run.audit else f"{settings.protocol} protocol"
+    if run.network.head == "probe":
+        how += ", probes"
     return f"{name}, {how}" if settings.half == "all" else f"{name}, {how}, {settings.half} half"
 
 

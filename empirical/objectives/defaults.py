@@ -9,7 +9,8 @@ from empirical.settings import Settings
 def _irm(usual: Settings) -> dict[str, Any]:
     """IRM divides its risk by 100, so SGD needs a high rate; but a small batch's noisy penalty diverges at that."""
     assert usual.batch_size
-    return {} if usual.optimizer == "adam" else {"lr": 0.01 * min(1, usual.batch_size / 128)}
+    highest = 0.03 if usual.probe else 0.01
+    return {} if usual.optimizer == "adam" else {"lr": highest * min(1, usual.batch_size / 128)}
 
 
 def _ascood(usual: Settings) -> dict[str, Any]:

@@ -27,7 +27,7 @@ NONSPURIOUS = {
     "waterbirds": ("isun", "lsun", "svhn"),
     "celeba": ("isun", "lsun", "svhn"),
 }
-AS_IN_PAPER, SUBSTITUTE, NOT_RUN = "as in the paper", "substitute data", "not run"
+AS_IN_PAPER, SUBSTITUTE, PROBE, NOT_RUN = "as in the paper", "substitute data", "probe", "not run"
 
 
 @dataclass(frozen=True)
@@ -182,4 +182,6 @@ def _fill(cell: Cell, rows: pd.DataFrame) -> Cell:
         if rows.empty:
             return cell
     measured = Spread.of(rows.groupby("seed")[cell.metric].mean())
-    return replace(cell, measured=measured, status=AS_IN_PAPER if faithful else SUBSTITUTE)
+    if not faithful:
+        return replace(cell, measured=measured, status=SUBSTITUTE)
+    return replace(cell, measured=measured, status=PROBE if first.settings.probe else AS_IN_PAPER)

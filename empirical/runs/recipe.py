@@ -17,7 +17,7 @@ from theory.support.errors import InputError
 
 FROM_SCRATCH = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-3, "batch_size": 256}
 FINE_TUNING = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
-PROBE = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-2, "batch_size": 128}  # by validation loss
+PROBE = {"optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-3, "batch_size": 128}  # by validation loss
 RELEASED = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 5e-3, "batch_size": 256}
 
 # Any other setting joins a recipe only away from its default, so that declaring a new one renames no stored folder.
