@@ -11,6 +11,9 @@ TASKS = {
 # The first loader that claims an `--arch` gets it.
 LOADERS = {
     "stored": "empirical.models.from_embeddings:FromEmbeddings",
+    "memory": "empirical.models.from_memory:FromMemory",
+    "onnx": "empirical.models.from_onnx:FromOnnx",
+    "pt2": "empirical.models.from_pt2:FromPt2",
     "timm": "empirical.models.from_timm:FromTimm",
     "transformers": "empirical.models.from_transformers:FromTransformers",
     "code": "empirical.models.from_code:FromCode",

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from empirical.in_memory import InMemory
 from empirical.names import DETECTORS, OBJECTIVES, PAPER_DETECTORS, TASKS
 from empirical.specs import Spec
 from theory.support.errors import InputError, choose
@@ -51,7 +52,7 @@ CROPS = "With --resize: crop to the pixel as torchvision or transformers does; o
 DATASETS = f"{', '.join(TASKS)}; a folder, a table or stored embeddings; or file.py:Class."
 OOD_SETS = "A name or a folder of images, in place of the task's sets; or none."
 SPURIOUS_SETS = f"{OOD_SETS} emptied is the test images with their object removed."
-MODELS = "hf:REPO or its folder, timm:NAME, a torchvision name or file.py:function, then any @option=value."
+MODELS = "hf:REPO or its folder, FILE.onnx, FILE.pt2, timm:NAME@option=value, a torchvision name or file.py:function."
 DETECTOR_NAMES = f"{', '.join(DETECTORS)} or file.py:Class, with options as in knn@k=10@frozen."
 
 
@@ -92,7 +93,7 @@ class Settings:
     arch: str = network("resnet18", MODELS)
     weights: str | None = network(None, "FILE, FILE@PART, hf:REPO or none. Default: the model's own, or ImageNet's.")
     logits: tuple[int, ...] | None = network(None, "In an audit, each class's logit. Default: found by its label.")
-    model: InitVar[Any] = None  # another name for `arch`
+    model: InitVar[Any] = None  # another name for `arch`; in an audit, either may be an nn.Module
 
     objective: str = setting(OBJECTIVE, "erm", f"{', '.join(OBJECTIVES)} or file.py:Class; as in irm@weight=10.")
     probe: bool = training(False, "Train only a linear head, on the frozen backbone's cached features.")
@@ -114,6 +115,8 @@ class Settings:
     def __post_init__(self, model: Any) -> None:
         if model is not None:
             object.__setattr__(self, "arch", model)
+        if not isinstance(self.arch, str | Path):
+            object.__setattr__(self, "arch", InMemory.of(self.arch))
         for name, value in vars(self).items():
             if isinstance(value, list):
                 object.__setattr__(self, name, tuple(value))

@@ -1,7 +1,7 @@
 """A pretrained network that a detector names, as in `knn@frozen=hf:facebook/dinov2-small`. It needs no torch."""
 
 from empirical.fingerprint import fingerprint
-from empirical.models.loader import Loader, loader_for
+from empirical.models.loader import Loader, WholeLoader, loader_for
 from empirical.specs import Spec
 from theory.support.errors import InputError
 
@@ -19,7 +19,8 @@ def with_absolute_backbone(spec: Spec) -> str:
 
 def backbone_loader(name: str) -> Loader:
     loader = loader_for(name)
-    if not (loader.pretrained_weights() and (own := loader.pretrained_input()).mean and own.input_size):
+    has_weights = loader.pretrained_weights() and not isinstance(loader, WholeLoader)
+    if not (has_weights and (own := loader.pretrained_input()).mean and own.input_size):
         raise InputError(
             f"@frozen takes a backbone that brings its weights and its preprocessing, which {name!r} does not: hf:REPO "
             "or its folder, timm:NAME.TAG, or one of torchvision's ResNets."

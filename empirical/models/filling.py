@@ -1,5 +1,6 @@
 """A classifier with its weights."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from empirical.models.classifier import Classifier
-from empirical.models.loader import OWN, loader_for, split_weights
+from empirical.models.loader import OWN, WholeLoader, loader_for, split_weights
 from empirical.models.weights import load_weights, read_weights, rows_of
 from theory.support.errors import InputError
 
@@ -33,6 +34,8 @@ def trained(
 ) -> Classifier:
     """With its own head, or with those of its `logits` alone. Two classes may have been told apart by a single one."""
     loader = loader_for(arch)
+    if isinstance(loader, WholeLoader):
+        return _whole(loader.load(n_classes, device), logits)
     labels = loader.labels_under(weights)
 
     def with_outputs(width: int) -> Classifier:
@@ -55,3 +58,10 @@ def trained(
             with suppress(InputError):
                 return with_outputs(1)
         raise
+
+
+def _whole(classifier: Classifier, logits: Sequence[int] | None) -> Classifier:
+    if logits:  # on a copy, since the module may be the caller's own
+        classifier = replace(classifier, model=copy.deepcopy(classifier.model))
+        classifier.keep_logits(logits)
+    return classifier

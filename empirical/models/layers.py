@@ -56,7 +56,7 @@ def find_taps(model: nn.Module, readout: Readout, x: Tensor) -> tuple[str, ...]:
     positions = {
         name: shape[1:].numel() // shape[readout.channel_axes.get(name, FIRST)]
         for name, (_, shape) in once.items()
-        if len(shape) in (3, 4) and shape[0] == len(x)
+        if len(shape) in (3, 4) and shape[0] == len(x) and shape[1:].numel() > max(shape[1:])  # no mere vector
     }
     parts = [name for name in _parts(model, "", model, set(filter(seen.get, seen))) if positions.get(name, 0) > 1]
     parts.sort(key=lambda name: once[name][0])

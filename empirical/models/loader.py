@@ -1,11 +1,11 @@
 """Where a network comes from. Each source of networks has one loader, and nothing else asks which it was."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from empirical.importing import load
 from empirical.models.labels import Labels
@@ -71,6 +71,10 @@ class Loader(ABC):
         """A JSON value that changes whenever the network would."""
         return self.spec.identity()
 
+    def may_change_unseen(self) -> bool:
+        """Could it compute something else under the same identity? A stored run is then tried before it is reused."""
+        return self.code() is not None
+
     def pretrained_weights(self) -> str | None:
         """Where its pretrained weights are, if that is known: `hf:REPO`, or `OWN`."""
         return None
@@ -123,6 +127,54 @@ class Loader(ABC):
                 f"Cannot make {self.arch}: {type(error).__name__}: {reason}. Its arguments are given after its name, "
                 "as @option=value."
             ) from error
+
+
+class WholeLoader(Loader):
+    """Its network comes with the weights in it, and cannot be built anew."""
+
+    def pretrained_weights(self) -> str | None:
+        return OWN
+
+
+class FileLoader(WholeLoader):
+    """A network that was exported to one file."""
+
+    suffix: ClassVar[str]
+
+    @abstractmethod
+    def input_shape(self) -> list[int | None]:
+        """Of a batch, with None where it takes any size."""
+
+    def claims(self) -> bool:
+        return self.arch.lower().endswith(self.suffix) and ".py:" not in self.arch
+
+    @property
+    def file(self) -> Path:
+        if not (file := Path(self.arch).expanduser()).is_file():
+            raise InputError(f"There is no file {file}.")
+        return file
+
+    def absolute(self) -> str:
+        return str(self.file.absolute())
+
+    def own_input(self) -> OwnInput:
+        shape = self.input_shape()
+        height, width = shape[1:3] if channels_come_last(shape) else shape[2:]
+        return OwnInput(input_size=height if height == width else None)
+
+    def load(self, n_classes: int, device: "torch.device") -> "Classifier":
+        lacks = {
+            "head": "it reads the penultimate feature, and the exported graph shows no linear layer at its end",
+            "taps": "it reads inner layers, which an exported graph does not show",
+        }
+        return replace(super().load(n_classes, device), lacks=lacks)
+
+    def wrong_input(self) -> InputError:
+        return InputError(f"{self.file} must take one input: a batch of normalised images, as floats. Export it so.")
+
+
+def channels_come_last(shape: Sequence[int | None]) -> bool:
+    return shape[3] in (1, 3) and shape[1] not in (1, 3)
 
 
 def loader_for(arch: str) -> Loader:

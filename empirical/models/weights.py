@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from empirical.models.extras import STAND_INS
 from empirical.models.loader import split_weights
 from theory.support.errors import InputError, listing
 from theory.support.files import atomic
@@ -18,6 +19,7 @@ from theory.support.files import atomic
 WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile put into names
 BOOKKEEPING = re.compile(r"(^|\.)(num_batches_tracked|n_averaged)$")
 LOSSES = re.compile(r"loss|criterion")  # which Lightning saves beside a network
+CUT_IN_TWO = ("featurizer", "classifier", "network", "model")  # the two parts, and the sequences of both
 AVERAGED = re.compile(r"(^|[._])(ema|swa)([._]|$)", re.IGNORECASE)
 
 
@@ -42,6 +44,7 @@ def load_weights(
     dicts = dict(_state_dicts(read_weights(file) if contents is None else contents))
     if not dicts:
         raise InputError(f"{file} holds no tensors. Save it with torch.save(model.state_dict(), ...).")
+    dicts = {path: _rejoined(state, own) for path, state in dicts.items()}
     kept = [*ignored, *([new_head] if new_head else [])]
     wanted = {key: value for key, value in own.items() if not _within(_plain(key), kept)}
     optional = [key for key in wanted if _within(_plain(key), heads) or BOOKKEEPING.search(key)]
@@ -62,10 +65,13 @@ def read_weights(source: str | Path) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(STAND_INS):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        what = f"it holds a {found[1]}" if found else type(error).__name__
         raise InputError(
-            f"{source} is not a file of plain tensors ({type(error).__name__}), and other objects are never "
+            f"{source} is not a file of plain tensors ({what}), and other objects are never "
             "unpickled. Save it with torch.save(model.state_dict(), ...) or as safetensors."
         ) from error
 
@@ -101,6 +107,23 @@ def _state_dicts(contents: Any, path: str = "") -> Iterator[tuple[str, dict[str,
             yield path, tensors
         for key, value in contents.items():
             yield from _state_dicts(value, f"{path}{key}.")
+
+
+def _rejoined(state: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Tensor]:
+    """DomainBed and WILDS cut a network into `featurizer` and `classifier`, and list both again in a sequence."""
+    if "classifier.weight" not in state or any("featurizer" in key for key in own):
+        return state
+    body = "featurizer.network." if any(key.startswith("featurizer.network.") for key in state) else "featurizer."
+    rejoined = {_plain(key.removeprefix(body)): value for key, value in state.items() if key.startswith(body)}
+    lacking = {
+        key.rpartition(".")[0] for key in map(_plain, own) if key not in rejoined and not BOOKKEEPING.search(key)
+    }
+    if not rejoined or len(lacking) != 1:
+        return state
+    (head,) = lacking
+    rejoined |= {head + key.removeprefix("classifier"): v for key, v in state.items() if key.startswith("classifier.")}
+    others = {key: value for key, value in state.items() if key.partition(".")[0] not in CUT_IN_TWO}
+    return {body + key: value for key, value in rejoined.items()} | others
 
 
 def _matching_parts(

@@ -10,7 +10,7 @@ from empirical.data.preprocessing import Preprocessing
 from empirical.detectors import Subject
 from empirical.models.classifier import Classifier
 from empirical.models.filling import to_train, trained
-from empirical.models.loader import OWN, kept_in
+from empirical.models.loader import OWN, WholeLoader, kept_in, loader_for
 from empirical.runs.backbone import Backbone
 from empirical.runs.recipe import weights_identity
 from empirical.settings import Settings
@@ -38,6 +38,10 @@ def stored_classifier(folder: Folder, settings: Settings, device: torch.device) 
             _check_unchanged(folder, settings)
         return Backbone(settings, n_classes, device).with_head(folder)
     arch = kept_in(folder.path) or settings.arch
+    if isinstance(loader_for(arch), WholeLoader):
+        if not kept_in(folder.path) and weights_identity(settings) != network.initial_weights:
+            raise InputError(f"That is not the network that {folder.path} was made of. Audit it anew.")
+        return trained(arch, OWN, n_classes, device, logits=settings.logits)
     return trained(arch, str(folder.weights_file), n_classes, device, network.head == "standardised")
 
 

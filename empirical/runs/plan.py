@@ -113,7 +113,8 @@ def behaves_otherwise(folder: Folder, settings: Settings, task: TaskData) -> boo
         then = folder.read_record()["preprocessing"].get("transform_digest")
         if then not in (None, task.preprocessing.transform_digest):
             return True
-    if not loader_for(settings.arch).code() or not (folder.record_file.exists() and folder.weights_file.exists()):
+    stored = folder.record_file.exists() and folder.weights_file.exists()
+    if not (stored and loader_for(settings.arch).may_change_unseen()):
         return False
     from empirical.runs.behaviour import gives_stored_logits
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from empirical.data.preprocessing import input_side
 from empirical.fingerprint import fingerprint
-from empirical.models.loader import OWN, OwnInput, loader_for, split_weights
+from empirical.models.loader import OWN, OwnInput, WholeLoader, loader_for, split_weights
 from empirical.objectives.defaults import OPTIONS_BY_TASK, OWN_DEFAULTS
 from empirical.settings import WEIGHTS, Settings, affecting
 from empirical.specs import Spec
@@ -27,6 +27,11 @@ IN_EVERY_RECIPE = ("protocol", "epochs", "fast", "compile")
 def with_network_defaults(asked: Settings, audit: bool) -> Settings:
     """Fill in what the network says of its own input. One that is trained from scratch has no habits yet."""
     loader = loader_for(asked.arch)
+    if isinstance(loader, WholeLoader) and not (audit and asked.weights == OWN):
+        raise InputError(
+            f"The network ({asked.arch}) comes whole, so it takes no --weights, and can be audited, but not trained. "
+            "To train it, build it in a function, and give --model file.py:function."
+        )
     if asked.weights in (None, OWN) and loader.pretrained_weights() == OWN:
         asked = replace(asked, weights=OWN)
     elif asked.weights == OWN:

@@ -16,6 +16,7 @@ from empirical.detectors import Scorer, Subject
 from theory.support.errors import InputError
 
 X = torch.randn(4, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+SWIN = {"image_size": 64, "embed_dim": 24, "window_size": 2, "depths": [1] * 4}
 WIDTHS = {"depths": [1, 1, 2, 1], "hidden_sizes": [8, 8, 16, 16]}
 
 
@@ -32,6 +33,7 @@ NETWORKS = {
     "timm vit": (lambda: timm.create_model("test_vit", img_size=64), "head", [17] * 4),
     "hf resnet": (lambda: hugging_face("ResNet", **WIDTHS), "classifier.1", [256, 64, 16, 4]),
     "hf convnext": (lambda: hugging_face("ConvNext", **WIDTHS), "classifier", [256, 64, 16, 4]),
+    "hf swin": (lambda: hugging_face("Swin", **SWIN), "classifier", [256, 64, 16, 4]),
     "hf dinov2": (
         lambda: hugging_face("Dinov2", **TINY | {"patch_size": 16, "image_size": 64}),
         "classifier",

@@ -1,7 +1,12 @@
 """Finding a network's weights in a file."""
 
+import argparse
+import collections
+import datetime
+import pathlib
 import pickle
 
+import numpy as np
 import odd_networks as odd
 import pytest
 import timm
@@ -132,3 +137,38 @@ def test_googlenet_is_built_as_it_is_told_whatever_its_auxiliary_heads(saved):
     model.fc, x = nn.Linear(1024, 2), torch.randn(1, 3, 32, 32)
     found = trained("googlenet@transform_input=true", saved(model.state_dict()), 2, CPU).model
     assert found.transform_input and torch.equal(found.eval()(x), model(x))
+
+
+def under(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+BODY = {key: value for key, value in RAW.items() if not key.startswith("fc.")}
+HEAD = {key.removeprefix("fc."): value for key, value in RAW.items() if key.startswith("fc.")}
+ARGS = argparse.Namespace(data=pathlib.Path("data"), started=datetime.datetime(2020, 1, 1), mean=np.ones(3))
+CHECKPOINTS = {
+    "timm": {"epoch": 3, "arch": "net", "state_dict": RAW, "args": ARGS, "metric": np.float64(0.9), "version": 2},
+    "lightning": {"state_dict": under("model.", RAW), "hyper_parameters": collections.defaultdict(list, a=[ARGS])},
+    "wilds": {"algorithm": under("model.", RAW), "epoch": 3, "best_val_metric": np.float32(0.5)},
+    "wilds, cut": {
+        "algorithm": under("model.0.", BODY)
+        | under("model.1.", HEAD)
+        | under("featurizer.", BODY)
+        | under("classifier.", HEAD)
+    },
+    "domainbed": {
+        "args": vars(ARGS),
+        "model_hparams": {"lr": np.float64(1e-3)},
+        "model_dict": under("featurizer.network.", BODY)
+        | under("classifier.", HEAD)
+        | under("network.0.network.", BODY)
+        | under("network.1.", HEAD),
+    },
+}
+
+
+@pytest.mark.parametrize("trainer", CHECKPOINTS)
+def test_a_trainers_checkpoint_is_read_as_it_was_saved(saved, trainer):
+    model = odd.Net()
+    load_weights(model, saved(CHECKPOINTS[trainer]))
+    torch.testing.assert_close(model.state_dict(), RAW, rtol=0, atol=0)
