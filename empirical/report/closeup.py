@@ -121,7 +121,8 @@ class _Closeup:
         y, env = self.test.y[kept], self.test.env[kept]
         beside = {"ID test images": inside[:0]}
         for kind in ("spurious", "nonspurious"):
-            if sets := [outputs for name, outputs in self.ood.items() if self.study.ood_sets[name] == kind]:
+            sets = [outputs for name, outputs in self.ood.items() if self.study.ood_sets[name] == kind]
+            if sets := [each for each in sets if each.features.shape[1] == inside.shape[1]]:  # older ones may have none
                 features = np.vstack([_sample(each, MOST_POINTS // len(sets))[1] for each in sets])
                 beside[f"with {TYPE_NAMES[kind]} OOD"] = features
         keys = [(f"class {name}", _class_colour(i), "o") for i, name in enumerate(data.classes[:MOST_IN_LEGEND])]
