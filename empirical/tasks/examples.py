@@ -155,6 +155,8 @@ class Examples:
     def _tidy(self, row: Example, number: int) -> Example:
         image, label, env, where = row.image, _text(row.label), _text(row.env), row.where or f"example {number}"
         split = None if row.split is None else spelt(row.split)
+        if split == "":
+            raise InputError(f"{self.file}, {where}: the split is empty. Every row needs one, if any has.")
         if split not in ID_SPLITS + OOD_SPLITS:
             advice = f"Use {', '.join(SPLITS + OOD_SPLITS)}, or translate it, as in --splits {row.split}=test or =skip"
             raise InputError(f"{self.file}, {where}: split is {row.split!r}. {advice}.")

@@ -37,7 +37,7 @@ class DataFolder(Manifest):
         return self.file
 
     def table(self) -> Listing:
-        files = list(walk(self.folder))
+        files = _without_runs(list(walk(self.folder)), self.folder)
         others = [Path(file) for file in files if not file.lower().endswith(SUFFIXES)]
         if states := [file for file in others if file.name == "state.json" and any(file.parent.glob("*.arrow"))]:
             return self._from_shards([ArrowFile(shard) for state in states for shard in _saved_shards(state)])
@@ -159,6 +159,14 @@ class DataFolder(Manifest):
 
     def _is_split(self, name: str) -> bool:
         return spelt(name) in SPLITS + OOD_SPLITS or name.casefold() in own_split_names(self.settings)
+
+
+def _without_runs(files: list[str], top: Path) -> list[str]:
+    """If spood's own output lies in the data's folder, its figures are no class."""
+    runs = [Path(file).parent for file in files if file.endswith(f"{os.sep}run.json")]
+    outs = {run if run.parent == top else run.parent for run in runs if run != top and (run / "outputs").is_dir()}
+    prefixes = tuple(f"{out}{os.sep}" for out in outs)
+    return [file for file in files if not file.startswith(prefixes)]
 
 
 def _with_splits(table: Listing, splits: list[str]) -> Listing:

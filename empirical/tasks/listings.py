@@ -81,6 +81,8 @@ def _from_json_lines(file: Path) -> Listing:
                 rows[number] = {column_name(name): value for name, value in json.loads(line).items()}
         except (ValueError, AttributeError, RecursionError):
             raise InputError(f"{file}, line {number} is not a JSON object. Give one on each line.") from None
+    if not rows:
+        raise InputError(f"{file} is empty.")
     names, lines = dict.fromkeys(name for row in rows.values() for name in row), list(rows)
     columns = {name: [cell_text(row.get(name)) for row in rows.values()] for name in names}
     return Listing.of(file, columns, where=lambda row: f"line {lines[row]}")

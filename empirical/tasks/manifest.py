@@ -10,7 +10,7 @@ from typing import Any
 from empirical.data.reading import printable
 from empirical.names import TASKS
 from empirical.tasks.base import Task
-from empirical.tasks.dealing import SKIP, SPLITS, own_split_names, pairs, spelt
+from empirical.tasks.dealing import OOD_SPLITS, SKIP, SPLITS, own_split_names, pairs, spelt
 from empirical.tasks.examples import Example
 from empirical.tasks.listings import Listing, paths_from, read_listing
 from theory.support.delimited import column_name
@@ -58,6 +58,8 @@ class Manifest(Task):
         for row, (image, split, label, source) in enumerate(zip(images, splits, labels, sources, strict=False)):
             parts = {name: cells[row] for name, cells in envs.items()}
             env = " + ".join(parts.values()) if all(parts.values()) else ""
+            if not env and spelt(split) not in OOD_SPLITS:  # an attribute is tested with all the others held fixed
+                parts = {}
             if split != SKIP:
                 yield Example(image, split, label, env, source, parts if len(parts) > 1 else {}, table.where(row))
 

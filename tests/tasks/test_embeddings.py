@@ -12,6 +12,7 @@ from torch import nn
 from typer.testing import CliRunner
 
 import empirical
+from empirical.analysis.reliance import reliance
 from empirical.detectors import Scorer
 from empirical.names import DETECTORS
 from empirical.report.page import write_report
@@ -164,3 +165,11 @@ def test_environments_on_some_rows_or_none(stored, saved, tmp_path, known):
     write_report([run], tmp_path / "page")
     with pytest.raises(InputError, match="Use 'erm'" if not known else "have none. Give them one, or use 'erm'"):
         empirical.run(replace(settings, objective="gdro"), tmp_path)
+
+
+def test_reliance_is_tested_on_the_rows_that_have_their_attributes(stored, saved, tmp_path):
+    site, row = stored.pop("env"), np.arange(560)
+    stored["logits"][:, 1] += 3 * site
+    attributes = {"site": np.where(row % 9, site, np.nan), "device": np.where(row % 11, row // 2 % 2, np.nan)}
+    found = reliance(empirical.evaluate(saved(stored | attributes, columns=("env=site+device",)), tmp_path))
+    assert [bool(each.findings) for each in found.attributes] == [True, False]

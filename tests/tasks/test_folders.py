@@ -93,6 +93,13 @@ def test_a_class_may_be_called_train_and_ood_sets_lie_beside_the_splits(tmp_path
     assert sizes(load(top, splits=("extra=skip",))) == [16, 4, 20]
 
 
+def test_runs_that_were_written_into_the_folder_are_no_class(tmp_path):
+    pictures(tree(tmp_path, "{}") / "runs" / "figures")
+    (tmp_path / "runs" / "pets-audit" / "outputs").mkdir(parents=True)
+    (tmp_path / "runs" / "pets-audit" / "run.json").write_text("{}")
+    assert load(tmp_path).classes == ("cat", "dog")
+
+
 def test_folders_within_folders_are_asked_about(tmp_path):
     tree(tmp_path, *(f"{{}}/p{patient}" for patient in range(10)), n=2)
     with pytest.raises(InputError, match=r"folder2 is 'p0'.*label=folder1,source=folder2"):

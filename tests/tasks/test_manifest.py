@@ -127,6 +127,7 @@ def test_more_rows_elsewhere_leave_the_training_set_as_it_was(file):
         ("label,env", "class,env", "no column 'label'"),
         ("2.png,train", "2.png,trian", "line 3: split is 'trian'"),
         ("2.png,train,01", "2.png,train,", "line 3: the label is empty"),
+        ("2.png,train", "2.png,", "line 3: the split is empty"),
         ("images/2.png", "", "line 3: the path is empty"),
         ("images/2.png", "images", "images is not a file"),
         ("images/2.png", "images/gone.png", r"Missing 1 of 58 image files: .*gone\.png"),
