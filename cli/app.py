@@ -9,7 +9,7 @@ import typer
 
 from theory.support.errors import InputError
 
-from . import cache, data, empirical, link, metrics, report, theory
+from . import audit, cache, data, empirical, link, metrics, report, theory
 
 app = typer.Typer(
     help="How spurious correlation breaks out-of-distribution detection.",
@@ -19,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(audit.app)
 app.add_typer(theory.app, name="theory")
 app.add_typer(empirical.app, name="empirical")
 app.add_typer(data.app, name="data")

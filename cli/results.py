@@ -7,6 +7,7 @@ import typer
 
 from empirical.analysis.figures import CONTROL_TOLERANCE
 from empirical.names import TASKS
+from empirical.report.controls import treatment
 from empirical.store.run import Run
 from empirical.store.schema import Result
 from theory.support.errors import InputError
@@ -82,7 +83,7 @@ def print_caveats(runs: Sequence[Run]) -> None:
     if sharper:
         print(f"The ID images are less sharp than {', '.join(sharper)}. Repeat the run to match their resolutions.")
     if moved:
-        print(f"The control is far from 50 on {', '.join(moved)}: resizing alone moves those scores.")
+        print(f"The control is far from 50 on {', '.join(moved)}: {treatment(runs, moved)} alone moves those scores.")
     for name, reason in {name: why for run in runs for name, why in run.ruled_out.items()}.items():
         print(f"{name} is ruled out: {reason}.")
 

@@ -8,6 +8,7 @@ __all__, __getattr__ = lazy_names(
         "empirical.runs.single": ["run", "evaluate", "add_detectors"],
         "empirical.runs.sweep": ["grid", "sweep"],
         "empirical.runs.detection": ["detect"],
+        "empirical.auditing.steps": ["audit"],
         "empirical.store.run": ["open_runs"],
         "theory.support.errors": ["InputError"],
     }

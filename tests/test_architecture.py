@@ -20,6 +20,7 @@ ROOMS = [
     "runs",
     "paper",
     "report",
+    "auditing",
 ]
 ORDER = ["theory.support", "theory", "empirical", *(f"empirical.{room}" for room in ROOMS), "cli"]
 FILES = {

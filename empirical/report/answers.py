@@ -22,6 +22,7 @@ from empirical.analysis.reliance import Reliance
 from empirical.analysis.results import where
 from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import count
+from empirical.report.controls import treatment
 from theory.support.errors import listing
 
 UNSURE = "Cannot tell"
@@ -155,7 +156,8 @@ def _caveats(study: Study, means: pd.DataFrame, detector: str, seeds: int) -> li
     caveats = []
     confounded = where(means, detector=detector, confounded=True).itertuples()
     if sets := {row.ood_set: f"{row.ood_set} (control AUROC {row.control_auroc:.0%})" for row in confounded}:
-        caveats.append(f"{detector} may go by the resizing of {listing(sets.values())}, and not by content alone.")
+        cause = treatment(study.runs, sets)
+        caveats.append(f"{detector} may go by the {cause} of {listing(sets.values())}, and not by content alone.")
     if seeds == 1 and not study.runs[0].audit:
         caveats.append(ONE_SEED)
     return caveats

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import jinja2
 import pandas as pd
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -20,6 +21,18 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"\dag{}", "β": r"$\beta$", "×": r"$\times$"}
 )
+
+
+def template(name: str) -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["numeric"] = lambda cell: isinstance(cell, Number)
+    return templates.get_template(name)
 
 
 def write_table(table: ReportTable, stem: Path) -> list[Path]:

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from empirical.analysis.reliance import reliance
 from empirical.analysis.studies import Study, compare
 from empirical.progress import progress
 from empirical.report import results
 from empirical.report.answers import answers
 from empirical.report.closeup import closeup
-from empirical.report.content import Number, Plot, ReportTable, Section, count
+from empirical.report.content import Plot, ReportTable, Section, count
+from empirical.report.controls import treatment
 from empirical.report.decisions import decisions
 from empirical.report.difference import against_baseline
-from empirical.report.formats import frame_as_csv, write_plot, write_table, write_text
+from empirical.report.formats import frame_as_csv, template, write_plot, write_table, write_text
 from empirical.report.link import link_section
 from empirical.report.pictures import pictures
 from empirical.report.provenance import provenance
@@ -45,15 +44,7 @@ def write_report(
             prefix = f"{number}-" if len(studies) > 1 else ""
             chapters.append(_chapter(study, files, prefix, baseline, private_pictures))
             advance(1)
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.tests["numeric"] = lambda cell: isinstance(cell, Number)
-    page = templates.get_template("page.html").render(
+    page = template("page.html").render(
         chapters=chapters,
         overview=files.add(overview(studies), "") if len(studies) > 1 else None,
         n_runs=count(sum(len(study.runs) for study in studies), "run"),
@@ -78,12 +69,14 @@ def _chapter(study: Study, files: "_Files", prefix: str, baseline: str | None, p
         link_section(study),
         provenance(study),
     ]
+    confounded = sorted(set(study.means.ood_set[study.means.confounded]))
     return {
         "title": study.title,
         "runs": count(len(study.runs), "run"),
         "answers": answers(study, found),
         "matched": study.matched_sets,
-        "confounded": sorted(set(study.means.ood_set[study.means.confounded])),
+        "confounded": confounded,
+        "treatment": treatment(study.runs, confounded),
         "sections": {each.title: [files.add(item, prefix) for item in each.items] for each in sections if each.items},
     }
 

@@ -10,10 +10,11 @@ from empirical.analysis.figures import CONTROL_TOLERANCE
 from empirical.analysis.results import METRICS, spread, where
 from empirical.analysis.studies import Study, grouped
 from empirical.report.content import MISSING, Number, ReportTable, Section, percent_spread, plain
+from empirical.report.controls import DESCRIPTIONS, treatment, treatments
 from empirical.report.results_plots import TITLES, dots_plot, lines_plot, set_title
 from empirical.report.tables import spreads
 
-BETTER = {"fpr95": "lower is better", "auroc": "higher is better", "control_auroc": "50 if resizing plays no part"}
+BETTER = {"fpr95": "lower is better", "auroc": "higher is better", "control_auroc": "50 if {} plays no part"}
 
 
 def against_r(study: Study) -> Section:
@@ -57,7 +58,7 @@ def table_by_set(
         blocks.setdefault(str(getattr(first, block)), []).append(line)
     return ReportTable(
         name=f"{name}-{metric.replace('_', '-')}",
-        title=f"{TITLES[metric]} {subject} ({BETTER[metric]})",
+        title=f"{TITLES[metric]} {subject} ({BETTER[metric].format(treatment(study.runs, study.ood_sets))})",
         columns=["objective", "detector", "r", "seeds", *(set_title(study, each) for each in study.ood_sets)],
         rows=[line for lines in blocks.values() for line in lines],
         note=note,
@@ -103,10 +104,11 @@ def _table(name: str, subject: str, study: Study, means: pd.DataFrame, block: st
     ]
     note = "Mean ± standard deviation over seeds. " if study.several_seeds else ""
     if metric == "control_auroc":
-        note += "ID test images against the same images put through the OOD set's sizes and resizing. "
+        note += "".join(f"{DESCRIPTIONS[each]} " for each in treatments(study.runs, study.ood_sets))
         note += f"† marks an unmatched set that is sharper, or more than {100 * CONTROL_TOLERANCE:.0f} points from 50."
     else:
         note += "The best of each block is bold."
         if study.means.confounded.any():
-            note += " † marks a result that resizing may be behind."
+            cause = treatment(study.runs, study.means.ood_set[study.means.confounded])
+            note += f" † marks a result that {cause} may be behind."
     return table_by_set(name, f"{subject}, %", study, means.assign(number=numbers), block, metric, note)

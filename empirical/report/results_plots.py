@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from empirical.analysis.results import METRICS, where
 from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import Plot, count
+from empirical.report.controls import treatment
 from empirical.report.drawing import WIDTH, legend, look, short
 
 MOST_SETS = 5  # panels side by side; tables have every set
@@ -56,7 +57,8 @@ def dots_plot(study: Study) -> Plot:
 
     caption = f"For {study.focus.title}. "
     if means.confounded.any():
-        caption += "Resizing may be behind a hollow marker. "
+        cause = treatment(study.runs, means.ood_set[means.confounded])
+        caption += f"{cause.capitalize()} may be behind a hollow marker. "
     caption += f"Bars are {_ranges(study)}{_left_out(study, study.focus.detectors)}"
     size = _width(study), 1.7 + 0.48 * len(names)
     return Plot("detectors", caption, size, partial(_panels, study, panel, {"sharex": "row", "sharey": True}))

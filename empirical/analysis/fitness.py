@@ -1,0 +1,115 @@
+"""Is a detector fit to ship with a network? It must stop the OOD images, and no group of ID images may pay for that."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from empirical.analysis.findings import MOST_ACCEPTED
+from empirical.data.groups import FEW, group_numbers
+from empirical.data.image_sets import UNKNOWN
+from empirical.store.results import figures
+from empirical.store.run import Run
+from empirical.store.schema import Result, SetOutputs
+from empirical.tasks.ood import EMPTIED
+from theory.metrics import threshold
+
+MOST_REJECTED = 0.25  # of any group of ID images, while 5% of them all are
+TOO_FEW = "too few images to tell"
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """The share of an OOD set that gets through while 95% of the ID images do."""
+
+    spurious: bool
+    share: float
+    at_most: float  # the upper end of its 95% interval
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The share of a group of ID images that is rejected."""
+
+    share: float
+    label: str | None  # None, like `env`, for all images in an environment that favours another class
+    env: str | None
+
+
+@dataclass(frozen=True)
+class Fitness:
+    detector: str
+    accepted: dict[str, Acceptance]  # by OOD set, for those that it may be judged by
+    rejected: Rejection | None  # the group that it rejects most, if any is large enough to tell
+
+    @property
+    def most_accepted(self) -> float:
+        return max((each.share for each in self.accepted.values()), default=1.0)
+
+    @property
+    def objection(self) -> str | None:
+        """Why it is not fit to ship; None if it is."""
+        if self.accepted and self.most_accepted > MOST_ACCEPTED:
+            return "lets too much through"
+        if self.rejected and self.rejected.share > MOST_REJECTED:
+            return "rejects too many good images"
+        if not any(each.spurious for each in self.accepted.values()):
+            return "not tested on your environments without a class"
+        if any(each.at_most >= 2 * MOST_ACCEPTED for each in self.accepted.values()):
+            return TOO_FEW
+        return None
+
+
+def fitness(run: Run, fitted_on_emptied: Collection[str] = ()) -> list[Fitness]:
+    """Of each detector, the fit ones first and then by how much gets through.
+
+    One that was fitted against emptied images has learnt the traces of removal, so those images do not judge it.
+    """
+
+    def of(detector: str) -> Fitness:
+        results = [result for result in run.results if result.detector == detector]
+        if detector in fitted_on_emptied:
+            results = [result for result in results if run.ood[result.ood_set].spec != EMPTIED]
+        accepted = {result.ood_set: _acceptance(run, result) for result in results}
+        return Fitness(detector, accepted, _most_rejected(run, detector) if results else None)
+
+    return sorted(map(of, run.detectors), key=lambda each: (each.objection is not None, each.most_accepted))
+
+
+def favoured_by_env(outputs: SetOutputs, favours: list[int]) -> np.ndarray:
+    """For each image, the class that its environment favours."""
+    return np.append(favours, UNKNOWN)[outputs.env]  # UNKNOWN indexes the last entry
+
+
+def out_of_place(outputs: SetOutputs, favours: list[int]) -> np.ndarray:
+    """Which images lie in an environment that favours another class."""
+    favoured = favoured_by_env(outputs, favours)
+    return (favoured != UNKNOWN) & (favoured != outputs.y)
+
+
+def _acceptance(run: Run, result: Result) -> Acceptance:
+    """A detector gets no credit for noticing a resolution, or the traces that removing an object leaves."""
+    ood, share, interval = run.ood[result.ood_set], result.fpr95, result.fpr95_ci
+    if result.matched_fpr95 is not None and result.matched_fpr95_ci:
+        share, interval = result.matched_fpr95, result.matched_fpr95_ci
+    if ood.spec == EMPTIED:
+        both_edited = figures((ood.control, ood), result.detector)
+        if both_edited["fpr95"] > share:
+            share, interval = both_edited["fpr95"], both_edited["fpr95_ci"]
+    return Acceptance(ood.type == "spurious", share, interval[1])
+
+
+def _most_rejected(run: Run, detector: str) -> Rejection | None:
+    """Groups that are too small to tell by themselves are mostly out of place, and count together."""
+    scores, test = run.test.scores(detector), run.test.outputs
+    rejected = scores < threshold(scores, test.weight)
+    _, first, group, sizes = np.unique_all(group_numbers(test.y, test.env))
+    shares = np.bincount(group, rejected) / sizes
+    found = [
+        Rejection(float(share), run.data.classes[test.y[row]], run.data.envs[test.env[row]])
+        for row, share, size in zip(first, shares, sizes, strict=True)
+        if size >= FEW and test.env[row] != UNKNOWN
+    ]
+    if (unusual := out_of_place(test, run.data.favours)).sum() >= FEW:
+        found.append(Rejection(float(rejected[unusual].mean()), None, None))
+    return max(found, key=lambda each: each.share, default=None)

@@ -1,0 +1,86 @@
+"""Which detectors are fit to ship, on made-up runs whose scores are set by hand."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from made_up_runs import write_run
+
+from empirical.analysis import figures
+from empirical.analysis.audit_findings import AuditFindings
+from empirical.report.audit_words import on_detectors
+
+LOW = -10.0
+
+
+def audited(folder, scores, counts=100, real=False, **plan):
+    """`scores` gives, for each detector, what to add to its standard normal scores on each set."""
+    sets = (("emptied", "spurious"), ("control", "spurious"), *([("real", "spurious")] if real else []))
+    detectors = tuple((name, 0) for name in scores)
+    run = write_run(folder, **{"ood": sets, "detectors": detectors, "counts": counts, "audit": True} | plan)
+    ood, rng = dict(run.evaluation["ood"]), np.random.default_rng(0)
+    for detector, shifts in scores.items():
+        for name, stored in ({"test": run.test} | run.ood).items():
+            shift = shifts.get(name, 0)
+            outputs = stored.outputs
+            values = rng.normal(size=len(outputs.y)) + (shift(outputs) if callable(shift) else shift)
+            run.write_scores(run.detectors[detector].key, stored.fingerprint, values)
+    if "control" in ood:
+        ood["emptied"] |= {"spec": "emptied", "control": ood.pop("control")["set"]}
+    run = replace(run, evaluation=run.evaluation | {"ood": ood})
+    results = [asdict(figures.result(run, detector, name)) for detector in scores for name in ood]
+    return replace(run, evaluation=run.evaluation | {"results": results})
+
+
+def objections(findings):
+    return {each.detector: each.objection for each in findings.detectors}
+
+
+def test_the_best_of_the_fit_detectors_is_recommended(tmp_path):
+    scores = {"blind": {}, "good": {"emptied": -3}, "better": {"emptied": LOW}}
+    findings = AuditFindings.of(audited(tmp_path, scores))
+    assert objections(findings) == {"better": None, "good": None, "blind": "lets too much through"}
+    assert findings.recommended == "better" and "real images" in on_detectors(findings)[-1]
+
+
+def test_the_least_bad_detector_is_not_recommended(tmp_path):
+    findings = AuditFindings.of(audited(tmp_path, {"blind": {}, "weak": {"emptied": -1.5}}))
+    assert findings.recommended is None and findings.to_json()["recommended"] is None
+    assert on_detectors(findings)[0] == "No detector is fit to ship." and "weak" in on_detectors(findings)[1]
+
+
+def test_a_detector_gets_no_credit_for_noticing_the_traces_of_removal(tmp_path):
+    run = audited(tmp_path, {"traces": {"emptied": LOW, "control": LOW}})
+    assert run.results[0].fpr95 == 0
+    (found,) = AuditFindings.of(run).detectors
+    assert found.objection and found.accepted["emptied"].share == pytest.approx(0.95, abs=0.06)
+
+
+def test_a_detector_must_stop_real_images_too(tmp_path):
+    run = audited(tmp_path, {"edits": {"emptied": LOW}, "both": {"emptied": -3, "real": -3}}, real=True)
+    assert objections(AuditFindings.of(run)) == {"both": None, "edits": "lets too much through"}
+
+
+def test_a_detector_may_not_buy_its_result_by_rejecting_rare_groups(tmp_path):
+    """Each rare group is too small to tell by itself."""
+    scores = {"unfair": {"emptied": 2 * LOW, "test": lambda test: LOW * (test.y != test.env)}}
+    (found,) = AuditFindings.of(audited(tmp_path, scores, counts=[[400, 12], [12, 400]])).detectors
+    assert found.objection == "rejects too many good images" and found.rejected.share == 1
+
+
+def test_a_handful_of_images_makes_no_detector_fit(tmp_path):
+    run = audited(tmp_path, {"lucky": {"emptied": LOW}}, counts=2, n_ood=4)
+    assert objections(AuditFindings.of(run)) == {"lucky": "too few images to tell"}
+
+
+def test_unrelated_images_alone_make_no_detector_fit(tmp_path):
+    run = audited(tmp_path, {"far": {"textures": LOW}}, ood=(("textures", "nonspurious"),))
+    assert AuditFindings.of(run).recommended is None
+
+
+@pytest.mark.parametrize(("real", "recommended"), [(False, "plain"), (True, "fitted")])
+def test_a_detector_fitted_against_emptied_images_is_judged_by_real_ones_alone(tmp_path, real, recommended):
+    scores = {"fitted": {"emptied": LOW, "real": LOW}, "plain": {"emptied": -3, "real": -3}}
+    findings = AuditFindings.of(audited(tmp_path, scores, real=real), fitted_on_emptied=["fitted"])
+    assert findings.recommended == recommended
+    assert [list(each.accepted) for each in findings.detectors if each.detector == "fitted"] == [["real"] * real]
