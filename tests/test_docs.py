@@ -15,7 +15,9 @@ from spood.app import app, main
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TREE = typer.main.get_command(app)
-OUTSIDE = re.compile(r"waterbirds|celeba|prepare|slurm|STAND_INS|detect |\.(csv|npy|txt|toml|json|py)\b|more-runs")
+OUTSIDE = re.compile(
+    r"waterbirds|celeba|prepare|slurm|STAND_INS|detect |\.(csv|npy|txt|toml|json|py)\b|more-runs|^audit "
+)
 
 
 def commands(name):
