@@ -1,10 +1,10 @@
 """Does a network take a short-cut? A verdict that neither the object, nor editing, nor a harder environment explains.
 
 The measure is the *pull*: how much higher a class's logit lies in environments that favour it than in the others, as a
-share of the gap between that logit on the class's own test images and on the rest. docs/discovery.md gives the reasons.
+share of the gap between that logit on the class's own test images and on the rest. Unedited images give its size, and
+bear no trace of editing. Pasted images must confirm it, and hold the object fixed. See docs/discovery.md.
 """
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -24,8 +24,10 @@ from theory.support.errors import listing
 Answer = Literal["relies", "no_evidence", "cannot_tell"]
 
 ALPHA = 0.01  # the chance that any interval misses its pull
-MATERIAL = {"swapped": 0.2, "pasted": 0.2, "unedited": 0.35}  # the least pull that is a short-cut
-CLEARLY_FAVOURED = 3.0  # standard errors by which a class's count in an environment must exceed independence
+MATERIAL = 0.4  # the least pull that is a short-cut
+CONFIRMING = 0.1  # the least pull on pasted images, where much of the old environment comes along with the object
+MOST_CLASSES = 20  # that are tested
+CLEARLY, TIMES = 3.0, 5.0  # an environment favours a class by so many standard errors, and is so many times as common
 FOLDS = 5
 IMAGES = {
     "swapped": "the same objects are shown in every environment",
@@ -45,15 +47,9 @@ class Pull:
     ci: tuple[float, float]
     sources: int  # on the side that has fewer
 
-    @property
-    def is_shortcut(self) -> bool:
+    def reaches(self, least: float) -> bool:
         """A harder environment draws the two kinds of object together. A short-cut moves both the same way."""
-        least = MATERIAL[self.images]
         return self.ci[0] > 0 and self.size >= least and min(self.on_own, self.on_others) >= least / 2
-
-    @property
-    def is_small(self) -> bool:
-        return self.ci[1] < 2 * MATERIAL[self.images]
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,8 @@ def shortcut_verdict(run: Run) -> ShortcutVerdict:
     counts = None if data.train_counts is None else np.array(data.train_counts)
     verdict = judge(run.test.outputs, data.classes, data.envs, counts, **edited)
 
-    separable = True if PASTED in run.swaps else False if EMPTIED in (asked["spurious_ood"] or ()) else None
+    tried = run.settings.discover_envs or EMPTIED in (asked["spurious_ood"] or ())
+    separable = True if PASTED in run.swaps else False if tried else None
     rates = {name: follow_rate([ood], data.favours) for name, ood in run.ood.items()}
     follow_rates = {name: rate for name, rate in rates.items() if rate is not None}
     evidence = list(verdict.evidence)
@@ -96,77 +93,104 @@ def judge(
     pasted: SetOutputs | None = None,
     swapped: SetOutputs | None = None,
 ) -> ShortcutVerdict:
+    """`swapped` shows the same objects in every environment without editing, and so needs no confirming."""
     counts = count_groups(test.y, test.env, len(classes), len(envs)) if train_counts is None else train_counts
-    leans, gaps = _leans(counts), _gaps(test)
-    tested = np.flatnonzero(gaps > 0)
-    if leans.max(initial=0) > 0:
-        tested = tested[(leans[tested] > 0).any(axis=1)]
-    tested = tested[:1] if len(classes) == 2 else tested  # with two classes, one's pull is the other's
-    sets = {"swapped": swapped, "pasted": pasted, "unedited": None if swapped else test}
-    shown = {images: outputs for images, outputs in sets.items() if outputs}
-    reach = special.ndtri(1 - ALPHA / 2 / max(len(tested) * len(shown), 1))
+    surplus, gaps = _surplus(counts), _gaps(test)
+    favoured = (surplus > CLEARLY) & _many_times_as_common(counts)
+    most_lopsided = np.lexsort((-surplus.max(axis=1, initial=0), ~favoured.any(axis=1)))
+    tested = most_lopsided[gaps[most_lopsided] > 0][: 1 if len(classes) == 2 else MOST_CLASSES].tolist()
+    sets = {"swapped": swapped} if swapped else {"unedited": test, "pasted": pasted}
+    reach = special.ndtri(1 - ALPHA / 2 / max(len(tested), 1))
 
-    def pulls() -> Iterator[Pull]:
-        for images, outputs in shown.items():
-            logits = _centred_logits(outputs)
-            for c in tested:
-                values, stratum = _comparable(images, outputs, logits[:, c] / gaps[c])
-                lean = leans[c] if leans[c].max() > 0 else _own_lean(values, stratum, outputs.env, len(envs))
-                side = _sides(lean, outputs) if leans[c].max() > 0 else _held_out_sides(values, stratum, outputs, envs)
-                kinds = outputs.y == c, outputs.y != c, np.full(len(side), True)
-                own, others, both = (difference(values, side * rows, stratum, outputs.source) for rows in kinds)
-                if own and others and both:
-                    size = (own.size + others.size) / 2
-                    error = max(both.error, np.hypot(own.error, others.error) / 2)
-                    ci = float(size - reach * error), float(size + reach * error)
-                    towards = [envs[env] for env in np.flatnonzero(lean > 0)]
-                    yield Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources)
+    def pull(images: str, outputs: SetOutputs, c: int) -> Pull | None:
+        values, stratum = _comparable(images, outputs, _centred_logit(outputs, c) / gaps[c])
+        if favoured[c].any():
+            lean = np.where(favoured[c], 1, np.where(surplus[c] < 0, -1, 0))
+            side = _sides(lean, outputs)
+        elif images == "pasted":  # it confirms the lean that the unedited images show
+            lean = _own_lean(_centred_logit(test, c), test.y, test.env, len(envs))
+            side = _sides(lean, outputs)
+        else:
+            lean = _own_lean(values, stratum, outputs.env, len(envs))
+            side = _held_out_sides(values, stratum, outputs, len(envs))
+        kinds = outputs.y == c, outputs.y != c, np.full(len(side), True)
+        own, others, both = (difference(values, side * rows, stratum, outputs.source) for rows in kinds)
+        if not (own and others and both):
+            return None
+        size, error = (own.size + others.size) / 2, max(both.error, np.hypot(own.error, others.error) / 2)
+        ci = float(size - reach * error), float(size + reach * error)
+        towards = [envs[env] for env in np.flatnonzero(lean > 0).tolist()]
+        return Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources)
 
-    return _conclude(list(pulls()), [classes[c] for c in tested], len(envs), bool((gaps > 0).any()))
+    pulls = [each for images, outputs in sets.items() if outputs for c in tested if (each := pull(images, outputs, c))]
+    if not pulls:
+        return _cannot_tell(_why_untestable(len(envs), bool(tested)), [], [])
+    suspects = [c for c in tested if favoured[c].any()] or tested
+    return _conclude(pulls, [classes[c] for c in suspects], needs_confirming=bool(sets.get("pasted")))
 
 
-def _conclude(pulls: list[Pull], tested: list[str], n_envs: int, learnt: bool) -> ShortcutVerdict:
-    def strength(pull: Pull) -> tuple[bool, float]:
-        return pull.is_shortcut, pull.size
+def _conclude(pulls: list[Pull], suspects: list[str], needs_confirming: bool) -> ShortcutVerdict:
+    """`suspects` are the classes that must be cleared before there is said to be no evidence."""
+    on_pasted = {pull.label: pull for pull in pulls if pull.images == "pasted"}
+    measured = [pull for pull in pulls if pull.images != "pasted"]
 
-    strongest = [max(own, key=strength) for images in IMAGES if (own := [p for p in pulls if p.images == images])]
-    evidence = list(map(_in_words, strongest))
-    if found := [pull for pull in strongest if pull.is_shortcut]:
-        pull = found[0]
-        sentence = f"The model relies on the environment: when {IMAGES[pull.images]}, the environment alone moves it "
-        sentence += f"{pull.size:.0%} of the way to {pull.label}."
-        return ShortcutVerdict("relies", sentence, evidence, pulls)
-    unsettled = [label for label in tested if not any(pull.is_small for pull in pulls if pull.label == label)]
-    if tested and not unsettled:
-        sentence = "No evidence that the model relies on the environment: none of those tested moves it far."
-        return ShortcutVerdict("no_evidence", sentence, evidence, pulls)
-    if n_envs < 2:
-        reason = "there is only one environment"
-    elif not learnt:
-        reason = "it does not tell the classes of the test images apart"
-    else:
-        reason = f"too few test images show {listing(unsettled)} and the other classes outside their usual environments"
-    return ShortcutVerdict(
-        "cannot_tell", f"Cannot tell whether the model takes a short-cut: {reason}.", evidence, pulls
+    def confirmed(pull: Pull) -> bool:
+        return not needs_confirming or (pull.label in on_pasted and on_pasted[pull.label].reaches(CONFIRMING))
+
+    if not measured:
+        return _cannot_tell(_why_untestable(2, True), [], pulls)
+    top = max(
+        measured, key=lambda pull: (pull.reaches(MATERIAL), confirmed(pull) and pull.reaches(MATERIAL), pull.size)
     )
+    evidence = [_in_words(pull) for pull in pulls if pull.label == top.label]
+    if top.reaches(MATERIAL) and confirmed(top):
+        sentence = f"The model relies on the environment: that alone moves it {top.size:.0%} of the way to {top.label}."
+        return ShortcutVerdict("relies", sentence, evidence, pulls)
+    if top.reaches(MATERIAL):
+        reason = "its answers vary with the environment, but not clearly once the object is held fixed"
+        return _cannot_tell(reason, evidence, pulls)
+    cleared = {pull.label for pull in measured if pull.ci[1] < 2 * MATERIAL}
+    if unsettled := [label for label in suspects if label not in cleared]:
+        reason = f"too few test images lie outside their class's usual environments to clear {listing(unsettled)}"
+        return _cannot_tell(reason, evidence, pulls)
+    sentence = "No evidence that the model takes a short-cut: no environment that was tested moves it far to one class."
+    return ShortcutVerdict("no_evidence", sentence, evidence, pulls)
+
+
+def _cannot_tell(reason: str, evidence: list[str], pulls: list[Pull]) -> ShortcutVerdict:
+    sentence = f"Cannot tell whether the model takes a short-cut: {reason}."
+    return ShortcutVerdict("cannot_tell", sentence, evidence, pulls)
+
+
+def _why_untestable(n_envs: int, learnt: bool) -> str:
+    if n_envs < 2:
+        return "there are no environments to compare"
+    if not learnt:
+        return "it does not clearly tell the classes of the test images apart"
+    return "almost no test image lies outside its class's usual environments, so class and environment are confounded"
 
 
 def _in_words(pull: Pull) -> str:
-    words = f"When {IMAGES[pull.images]}, the environments {listing([f'({env})' for env in pull.envs])} move the model "
-    words += f"{pull.size:.0%} of the way to {pull.label} ({pull.ci[0]:.0%} to {pull.ci[1]:.0%}; "
-    words += f"from {MATERIAL[pull.images]:.0%} it counts as a short-cut)."
-    if pull.size >= MATERIAL[pull.images] and pull.ci[0] > 0 and not pull.is_shortcut:
+    least = CONFIRMING if pull.images == "pasted" else MATERIAL
+    words = f"When {IMAGES[pull.images]}, the environment moves the model {pull.size:.0%} of the way to {pull.label} "
+    words += f"({pull.ci[0]:.0%} to {pull.ci[1]:.0%}; it counts from {least:.0%})."
+    if pull.size >= least and pull.ci[0] > 0 and not pull.reaches(least):
         words += " Not every class moves that way, so some environments may merely be harder."
     return words
 
 
-def _leans(counts: np.ndarray) -> np.ndarray:
-    """`classes x envs`: 1 where the data clearly has more of the class than elsewhere, -1 where it has less, else 0."""
+def _surplus(counts: np.ndarray) -> np.ndarray:
+    """By how many standard errors each group is larger than if class and environment were independent."""
     total = max(counts.sum(), 1)
     of_class, of_env = counts.sum(axis=1, keepdims=True) / total, counts.sum(axis=0) / total
     expected = total * of_class * of_env
-    surplus = (counts - expected) / np.sqrt(expected * (1 - of_class) * (1 - of_env) + 1e-9)
-    return np.where(surplus > CLEARLY_FAVOURED, 1, np.where(surplus < 0, -1, 0))
+    return (counts - expected) / np.sqrt(expected * (1 - of_class) * (1 - of_env) + 1e-9)
+
+
+def _many_times_as_common(counts: np.ndarray) -> np.ndarray:
+    """Is an environment far more common in a class than in the others?"""
+    others = counts.sum(axis=0) - counts
+    return counts * others.sum(axis=1, keepdims=True) >= TIMES * others * counts.sum(axis=1, keepdims=True)
 
 
 def _sides(lean: np.ndarray, outputs: SetOutputs) -> np.ndarray:
@@ -179,12 +203,12 @@ def _own_lean(values: np.ndarray, stratum: np.ndarray, env: np.ndarray, n_envs: 
     return np.sign(np.bincount(env[known], centred(values[known], stratum[known]), n_envs)).astype(np.int64)
 
 
-def _held_out_sides(values: np.ndarray, stratum: np.ndarray, outputs: SetOutputs, envs: list[str]) -> np.ndarray:
+def _held_out_sides(values: np.ndarray, stratum: np.ndarray, outputs: SetOutputs, n_envs: int) -> np.ndarray:
     """Where the data favours no class, a network trained elsewhere still may. Other sources tell each image's side."""
     sources, index = np.unique(outputs.source, return_inverse=True)
     fold, side = generator("folds").permutation(len(sources))[index] % FOLDS, np.zeros(len(values), np.int64)
     for held in (fold == each for each in range(FOLDS)):
-        side[held] = _sides(_own_lean(values[~held], stratum[~held], outputs.env[~held], len(envs)), outputs)[held]
+        side[held] = _sides(_own_lean(values[~held], stratum[~held], outputs.env[~held], n_envs), outputs)[held]
     return side
 
 
@@ -198,16 +222,16 @@ def _comparable(images: str, outputs: SetOutputs, values: np.ndarray) -> tuple[n
     return values, outputs.y
 
 
-def _centred_logits(outputs: SetOutputs) -> np.ndarray:
-    return outputs.logits - outputs.logits.mean(axis=1, keepdims=True, dtype=np.float64)
+def _centred_logit(outputs: SetOutputs, c: int) -> np.ndarray:
+    return outputs.logits[:, c] - outputs.logits.mean(axis=1, dtype=np.float64)
 
 
 def _gaps(test: SetOutputs) -> np.ndarray:
     """For each class, how much higher its logit is on its own images; 0 unless that is clear."""
-    logits, gaps = _centred_logits(test), np.zeros(test.logits.shape[1])
+    mean, gaps = test.logits.mean(axis=1, dtype=np.float64), np.zeros(test.logits.shape[1])
     for c in np.unique(test.y):
-        own, others = logits[test.y == c, c], logits[test.y != c, c]
-        if len(others):
-            gap, error = own.mean() - others.mean(), logits[:, c].std() * np.sqrt(1 / len(own) + 1 / len(others))
+        logit, own = test.logits[:, c] - mean, test.y == c
+        if not own.all():
+            gap, error = logit[own].mean() - logit[~own].mean(), logit.std() / np.sqrt(own.sum() * (1 - own.mean()))
             gaps[c] = gap if gap > 2 * error + 1e-9 else 0
     return gaps

@@ -1,5 +1,7 @@
 """What a camera or an editor leaves in an image, and a backbone learns to ignore: colour, sharpness, size and marks."""
 
+import colorsys
+
 import numpy as np
 from scipy import ndimage
 
@@ -22,8 +24,10 @@ STATISTICS = {
     "size": ("small", "large"),
     "aspect": ("tall", "wide"),
 }
+COLOUR = ("brightness", "magenta", "warmth")
+HUES = {15: "red", 45: "orange", 70: "yellow", 165: "green", 200: "cyan", 255: "blue", 300: "purple", 345: "pink"}
 PLACES = ("top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom", "bottom right")
-CLEAR = 0.6  # standard deviations by which an environment must differ from the rest to earn a word
+CLEAR = 0.4  # standard deviations by which an environment must differ from the rest to earn a word
 MOST_WORDS = 3
 
 
@@ -57,7 +61,7 @@ def appearance(pixels: np.ndarray, around: np.ndarray, size: np.ndarray) -> tupl
         "detail": strength(grey - near),
         "sharpness": strength(grey - near) - strength(near - far),
         "colour noise": strength(red_less_blue - ndimage.uniform_filter(red_less_blue, 5)) - strength(near - far),
-        "corners": np.log(grey[np.ix_(ends, ends)].mean() + 8) - np.median(light),
+        "corners": np.log(grey[np.ix_(ends, ends)].mean() + 8) - np.log(np.median(grey[used]) + 8),
         "size": np.log(size).mean(),
         "aspect": np.log(size[1] / size[0]),
     }
@@ -69,11 +73,22 @@ def describe(members: np.ndarray, statistics: np.ndarray, edges: np.ndarray) -> 
     """A few words on what sets some images apart from the others."""
     if members.all():
         return "all images"
+    if hue := _vivid_hue(dict(zip(STATISTICS, np.median(statistics[members], axis=0), strict=True))):
+        return ", ".join([*_marks(edges[members], edges.mean(axis=0)), f"vivid {hue}"])
     gaps = (statistics[members].mean(axis=0) - statistics[~members].mean(axis=0)) / (statistics.std(axis=0) + 0.02)
     ranked = sorted(zip(gaps, STATISTICS.values(), strict=True), key=lambda pair: -abs(pair[0]))
     words = [pair[int(gap > 0)] for gap, pair in ranked if pair and abs(gap) > CLEAR]
     words = _marks(edges[members], edges.mean(axis=0)) + words
     return ", ".join(words[:MOST_WORDS]) or "ordinary in colour and detail"
+
+
+def _vivid_hue(usual: dict[str, float]) -> str | None:
+    green = usual["brightness"] - 2 * usual["magenta"] / 3
+    red, blue = (green + usual["magenta"] + sign * usual["warmth"] / 2 for sign in (1, -1))
+    hue, saturation, value = colorsys.rgb_to_hsv(*np.maximum(np.exp([red, green, blue]) - 8, 0) / 255)
+    if saturation < 0.85 or value < 0.5:
+        return None
+    return next((name for below, name in HUES.items() if 360 * hue < below), "red")
 
 
 def _marks(edges: np.ndarray, usual: np.ndarray) -> list[str]:

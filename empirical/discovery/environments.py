@@ -9,13 +9,17 @@ from typing import Self
 
 import numpy as np
 from scipy import special
+from scipy.spatial.distance import pdist
+
+from empirical.discovery.appearance import COLOUR, STATISTICS
 
 MOST_ENVIRONMENTS = 12
 IMAGES_PER_ENVIRONMENT = 25  # of the sample, for each environment that is tried
-SCENE_AXES, MARK_AXES = 24, 6
+SCENE_AXES, MARK_AXES = 16, 6
 SPLIT_GAIN = 0.08  # share of the classes' variance that appearance must explain beyond the scene
 SMALLEST, THIN = 10, 3  # images of the sample: in an environment, and of a class in it
 FAR_APART = 15.0  # Mahalanobis distance
+DISTINCT = 5.0  # distance between backdrops' colours, in units of the spread within one
 STARTS = 4
 
 
@@ -70,7 +74,8 @@ class Environments:
         for each in np.unique(side):
             rows = side == each
             most = np.clip(rows.sum() // IMAGES_PER_ENVIRONMENT, 1, MOST_ENVIRONMENTS // len(np.unique(side)))
-            scores, joined = _mixture(x[rows], classes[rows], int(most))
+            backdrops = _backdrops(x[rows], int(most))
+            scores, joined = backdrops or _mixture(x[rows], classes[rows], int(most))
             components.append(scores)
             sides += [each] * len(joined)
             envs = np.concatenate([envs, envs.max(initial=-1) + 1 + joined])
@@ -116,6 +121,26 @@ def _explained(x: np.ndarray, targets: np.ndarray) -> float:
     solver = _ridge(x)
     errors = (targets - x @ (solver @ targets)) / (1 - (x * solver.T).sum(axis=1, keepdims=True))
     return 1 - (errors**2).sum() / (targets**2).sum()
+
+
+def _backdrops(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Like `_mixture`, if the surroundings come in a few distinct colours.
+
+    Tokens on a plain backdrop have little to describe but the object, so the mixture would give the classes back.
+    """
+    from sklearn.cluster import KMeans  # slow to import, and needed only for fitting
+
+    columns = x.shape[1] - len(STATISTICS) + np.array([list(STATISTICS).index(name) for name in COLOUR])
+    colours = x[:, columns]
+    for count in range(min(most, len(np.unique(colours.round(3), axis=0))), 1, -1):
+        fitted = KMeans(count, n_init=1, random_state=0).fit(colours)
+        centres = fitted.cluster_centers_
+        spread = np.quantile(fitted.transform(colours).min(axis=1), 0.9) + 0.02 * colours.std()
+        if np.bincount(fitted.labels_).min() >= SMALLEST and pdist(centres).min() > DISTINCT * spread:
+            scores = np.zeros((x.shape[1] + 1, count))
+            scores[columns], scores[-1] = centres.T, -(centres**2).sum(axis=1) / 2
+            return scores, np.arange(count)
+    return None
 
 
 def _mixture(x: np.ndarray, classes: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ from empirical.tasks.task import OODSet, TaskData
 from theory.support.errors import InputError
 
 PASTED = "pasted"  # its name among a task's swaps
+ADVICE = "Give a folder of spurious OOD images instead."
 
 
 def load_with_discovery(settings: Settings, *, audit: bool = False) -> TaskData:
@@ -35,7 +36,13 @@ def with_discovery(task: TaskData, settings: Settings, regions: Regions | None =
     discovery = discover(task.train or task.test, regions, settings.device)
     if settings.discover_envs:
         task = _with_found_environments(task, settings, discovery)
-    return _with_emptied(task, discovery) if empties else task
+    editor = Editor(task.test, discovery.survey(task.test.images).scores) if discovery.separable else None
+    if editor is None or not len(editor.rows):
+        if empties:
+            warnings.warn(f"No object can be separated in these images, so none is emptied. {ADVICE}", stacklevel=2)
+        return task
+    ood = {EMPTIED: _emptied(task, editor)} if empties else {}
+    return replace(task, ood=ood | task.ood, swaps=task.swaps | {PASTED: editor.pasted()})
 
 
 def _with_found_environments(task: TaskData, settings: Settings, discovery: Discovery) -> TaskData:
@@ -71,14 +78,7 @@ def _with_found_environments(task: TaskData, settings: Settings, discovery: Disc
     )
 
 
-def _with_emptied(task: TaskData, discovery: Discovery) -> TaskData:
-    test = task.test
-    editor = Editor(test, discovery.survey(test.images).scores) if discovery.separable else None
-    if editor is None or not len(editor.rows):
-        advice = "Give masks or boxes, or a folder of spurious OOD"
-        warnings.warn(f"No object can be separated in these images, so none is emptied. {advice}.", stacklevel=3)
-        return task
+def _emptied(task: TaskData, editor: Editor) -> OODSet:
     emptied = editor.emptied()
-    seen = resolution(emptied.images.sizes(), test.images.sizes(), task.preprocessing)
-    ood = OODSet(type="spurious", spec=EMPTIED, data=emptied, control=editor.patched(), resolution=seen, reduced=None)
-    return replace(task, ood={EMPTIED: ood} | task.ood, swaps=task.swaps | {PASTED: editor.pasted()})
+    seen = resolution(emptied.images.sizes(), task.test.images.sizes(), task.preprocessing)
+    return OODSet(type="spurious", spec=EMPTIED, data=emptied, control=editor.patched(), resolution=seen, reduced=None)

@@ -19,7 +19,7 @@ from empirical.discovery.objects import GRID, ObjectFinder, Regions, given_score
 from empirical.fingerprint import fingerprint
 from empirical.progress import progress
 
-REVISION = 1  # raise it when the same images would give another discovery, or other edited images
+REVISION = 2  # raise it when the same images would give another discovery, or other edited images
 SIDE = 14 * GRID  # pixels that the backbone sees
 SAMPLE, FINDER_SAMPLE = 1000, 300  # images that the environments are fitted on, and the object finder
 BATCH = 64
@@ -143,13 +143,13 @@ def _embedded(
 def _pixels(images: Images, rows: np.ndarray) -> np.ndarray:
     originals, rows = images.originals, images.rows[rows]
     try:
-        return np.stack(in_parallel(lambda index: _for_backbone(originals.open(rows[index])), len(rows)))
+        return np.stack(in_parallel(lambda index: for_backbone(originals.open(rows[index])), len(rows)))
     except BrokenImage:
         images.pixels()  # names all the broken files at once
         raise
 
 
-def _for_backbone(picture: Picture) -> np.ndarray:
+def for_backbone(picture: Picture) -> np.ndarray:
     """The whole picture, stretched to a square."""
     if not (isinstance(picture, Image.Image) and picture.mode == "RGB"):  # a transform's picture, of 16 bits
         levels = np.atleast_3d(np.asarray(picture))
