@@ -23,7 +23,8 @@ from theory.support.errors import listing
 
 Answer = Literal["relies", "no_evidence", "cannot_tell"]
 
-ALPHA = 0.01  # the chance that any interval misses its pull
+ALPHA = 0.01  # the chance that any class's interval misses its pull
+CONFIRMING_ALPHA = 0.1  # that of one interval on pasted images, which can only take a finding away
 MATERIAL = 0.4  # the least pull that is a short-cut
 CONFIRMING = 0.1  # the least pull on pasted images, where much of the old environment comes along with the object
 MOST_CLASSES = 20  # that are tested
@@ -100,7 +101,6 @@ def judge(
     most_lopsided = np.lexsort((-surplus.max(axis=1, initial=0), ~favoured.any(axis=1)))
     tested = most_lopsided[gaps[most_lopsided] > 0][: 1 if len(classes) == 2 else MOST_CLASSES].tolist()
     sets = {"swapped": swapped} if swapped else {"unedited": test, "pasted": pasted}
-    reach = special.ndtri(1 - ALPHA / 2 / max(len(tested), 1))
 
     def pull(images: str, outputs: SetOutputs, c: int) -> Pull | None:
         values, stratum = _comparable(images, outputs, _centred_logit(outputs, c) / gaps[c])
@@ -118,6 +118,7 @@ def judge(
         if not (own and others and both):
             return None
         size, error = (own.size + others.size) / 2, max(both.error, np.hypot(own.error, others.error) / 2)
+        reach = special.ndtri(1 - (CONFIRMING_ALPHA if images == "pasted" else ALPHA / len(tested)) / 2)
         ci = float(size - reach * error), float(size + reach * error)
         towards = [envs[env] for env in np.flatnonzero(lean > 0).tolist()]
         return Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources)
@@ -200,7 +201,8 @@ def _sides(lean: np.ndarray, outputs: SetOutputs) -> np.ndarray:
 def _own_lean(values: np.ndarray, stratum: np.ndarray, env: np.ndarray, n_envs: int) -> np.ndarray:
     """Which way each environment moves the network."""
     known = env >= 0
-    return np.sign(np.bincount(env[known], centred(values[known], stratum[known]), n_envs)).astype(np.int64)
+    moves = np.bincount(env[known], centred(values[known], stratum[known]), n_envs)
+    return np.sign(moves.round(6)).astype(np.int64)  # one that cannot be compared with another has only rounding error
 
 
 def _held_out_sides(values: np.ndarray, stratum: np.ndarray, outputs: SetOutputs, n_envs: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from empirical.fingerprint import fingerprint
 
 MOST_EMPTIED, MOST_BACKGROUNDS = 1000, 240
 OBJECTS_PER_BACKGROUND, PANELS = 2, 6
+SMALL_HOLE = 0.5  # share of an image
 LONGEST_SIDE = 1024  # larger pictures are reduced before editing, unless the network could tell
 
 
@@ -31,9 +32,16 @@ class Editor:
         """The test images whose object can be removed; a sample of them, if there are many."""
         return self._removable(sample(len(self.test), MOST_EMPTIED, "emptied"))
 
+    @cached_property
+    def _least_edited(self) -> np.ndarray:
+        """Detectors notice a large fill. Each environment still keeps at least half of its images."""
+        holes, env = np.array([objects.hole(self.scores[row]).mean() for row in self.rows]), self.test.env[self.rows]
+        usual = {each: np.median(holes[env == each]) for each in np.unique(env)}
+        return self.rows[holes <= np.maximum(SMALL_HOLE, [usual[each] for each in env])]
+
     def emptied(self) -> ImageSet:
         """Test images without their object. The attribute `removed` is the class that it had."""
-        rows = self.rows
+        rows = self._least_edited
         emptied = self._set("emptied", rows[:, None], self._emptied)
         return replace(emptied, y=np.full(len(rows), UNKNOWN), attributes={"removed": self.test.y[rows]})
 
@@ -44,7 +52,8 @@ class Editor:
             hole = objects.hole(self.scores[row])
             return editing.filled(self._picture(row, self._sizes[row]), editing.beside(hole), spared=hole)
 
-        return replace(self._set("patched", self.rows[:, None], patch), weight=self.test.weight[self.rows])
+        rows = self._least_edited
+        return replace(self._set("patched", rows[:, None], patch), weight=self.test.weight[rows])
 
     def pasted(self) -> ImageSet:
         """Objects of other test images, pasted on emptied ones. `y` is the object's class.

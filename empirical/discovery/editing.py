@@ -19,6 +19,9 @@ def filled(picture: np.ndarray, hole: np.ndarray, spared: np.ndarray | None = No
     """Cover the hole with mirrored or shifted copies of the rest of the picture. Nothing is copied from `spared`."""
     side, (height, width) = len(hole), picture.shape[:2]
     result = picture.astype(np.float32)
+    inside = _stretched(hole, height, width, Image.Resampling.NEAREST) > 0
+    if not inside.all():  # blanked first, so that no copy can carry a sliver of what was there
+        result[inside] = np.median(result[~inside], axis=0)
     for _ in range(MOST_COPIES):
         if not hole.any():
             break
@@ -29,8 +32,6 @@ def filled(picture: np.ndarray, hole: np.ndarray, spared: np.ndarray | None = No
         fading = widened(covered, 2) & _moved(usable, mirror, down, right, "constant")
         result += _opacity(covered, fading, height, width) * (copy - result)
         hole = hole & ~covered
-    if hole.any():
-        result[_stretched(hole, height, width) > 0] = np.median(result[_stretched(hole, height, width) < 1], axis=0)
     return np.rint(result).astype(picture.dtype)
 
 
