@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import empirical
-from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settings, affecting, option
+from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settings, affecting
 from empirical.specs import literal
 from theory.support.errors import InputError, choose
 
@@ -108,10 +108,8 @@ def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) 
     from .results import print_run
 
     settings = Settings(**given)
-    if (missing := [option(name) for name in ("arch", "weights") if name not in given]) and not holds_embeddings(
-        settings
-    ):
-        raise InputError(f"Give {', '.join(missing)}.")
+    if "arch" not in given and not holds_embeddings(settings):
+        raise InputError("Give --model, with --weights FILE if it brings none.")
     audit = empirical.evaluate(settings, out)
     if json:
         print_json({"runs": [audit.summary() | {"reliance": reliance(audit).to_json()}]})
