@@ -62,11 +62,11 @@ def test_commands_that_need_no_outside_data_run(tmp_path, monkeypatch):
     lines = {" ".join(words): words for name in PAGES for words in commands(name)}
     lines = {line: words for line, words in lines.items() if not OUTSIDE.search(line)}
     assert len(lines) > 10
-    for line, words in sorted(lines.items(), key=lambda item: item[1][1] not in ("run", "sweep")):
-        if words[1] in ("run", "sweep"):
+    for line, words in sorted(lines.items(), key=lambda item: item[1][1:2] not in (["run"], ["sweep"])):
+        if words[1:2] in (["run"], ["sweep"]):
             lists = ("--r", "--seed", "--objective")
             words = [word.split(",")[0] if before in lists else word for before, word in pairwise(["", *words])] + small
-        words = [re.sub(r"^runs/.*", "runs", word) for word in words] + ["--dry-run"] * (words[1] == "reproduce")
+        words = [re.sub(r"^runs/.*", "runs", word) for word in words] + ["--dry-run"] * ("reproduce" in words)
         monkeypatch.setattr(sys, "argv", ["spood", *words])
         with pytest.raises(SystemExit) as exit_:
             main()
