@@ -75,6 +75,7 @@ class Settings:
     holdout_class: tuple[str, ...] = per_task((), "A label to leave out and use as spurious OOD.", repeated=True)
     skip_broken: bool = images(False, "Leave out images that cannot be decoded.", revisable=True)
     discover_envs: bool = images(False, "Find the environments in the images, and ignore any labels of them.")
+    masks: str | None = images(None, "A folder of masks, named after the images: where objects are.", revisable=True)
     spurious_ood: tuple[str, ...] | None = images(None, SPURIOUS_SETS, repeated=True, may_be_empty=True)
     nonspurious_ood: tuple[str, ...] | None = images(None, OOD_SETS, repeated=True, may_be_empty=True)
     half: str = images("all", "Evaluate on all of the test and OOD sets, or on their dev or test half.", choices=HALVES)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from empirical.discovery.survey import Discovery, discover
 from empirical.settings import Settings
 from empirical.tasks import load_task
 from empirical.tasks.ood import EMPTIED
+from empirical.tasks.regions import masks_in
 from empirical.tasks.task import OODSet, TaskData
 from theory.support.errors import InputError
 
 PASTED = "pasted"  # its name among a task's swaps
-ADVICE = "Give a folder of spurious OOD images instead."
+ADVICE = "Say where the objects are with --masks, or give a folder of spurious OOD images."
 
 
 def load_with_discovery(settings: Settings, *, audit: bool = False) -> TaskData:
@@ -33,7 +35,7 @@ def with_discovery(task: TaskData, settings: Settings, regions: Regions | None =
         return task
     if empties and EMPTIED in task.ood:
         raise InputError(f"Another OOD set is also called {EMPTIED!r}. Rename its folder.")
-    discovery = discover(task.train or task.test, regions, settings.device)
+    discovery = discover(task.train or task.test, regions or _given_regions(task, settings), settings.device)
     if settings.discover_envs:
         task = _with_found_environments(task, settings, discovery)
     editor = Editor(task.test, discovery.survey(task.test.images).scores) if discovery.separable else None
@@ -43,6 +45,13 @@ def with_discovery(task: TaskData, settings: Settings, regions: Regions | None =
         return task
     ood = {EMPTIED: _emptied(task, editor)} if empties else {}
     return replace(task, ood=ood | task.ood, swaps=task.swaps | {PASTED: editor.pasted()})
+
+
+def _given_regions(task: TaskData, settings: Settings) -> Regions:
+    if not settings.masks:
+        return task.regions()
+    names = [name for each in (task.train, task.val, task.test) if each for name in each.images.names()]
+    return task.regions() | masks_in(Path(settings.masks).expanduser().resolve(), names)
 
 
 def _with_found_environments(task: TaskData, settings: Settings, discovery: Discovery) -> TaskData:

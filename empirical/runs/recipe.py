@@ -70,6 +70,7 @@ def with_protocol_defaults(asked: Settings, task: TaskData) -> Settings:
         weights=_absolute(weights) if _is_file(weights) else weights,
         dataset=task.dataset,
         data_dir=str(Path(asked.data_dir).expanduser().absolute()),
+        masks=asked.masks and str(Path(asked.masks).expanduser().absolute()),
         arch=loader_for(asked.arch).absolute(),
         transform=asked.transform and Spec.parse(asked.transform).absolute(),
         objective=Spec.parse(asked.objective).absolute(),

@@ -22,12 +22,14 @@ from empirical.data.vectors import VectorRow
 from empirical.fingerprint import fingerprint
 from empirical.settings import Settings
 from empirical.tasks.dealing import OOD_SPLITS, SPLITS, asked_shares, deal, spelt
+from empirical.tasks.regions import read_box
 from empirical.tasks.splits import Selection, Splits
 from theory.support.errors import InputError, listing
 
 ID_SPLITS = (*SPLITS, None)
 ONE_ENV = "all"  # if no image has an environment
 MOST_GROUPS, MOST_OOD_SETS = 100_000, 200
+SMALL_SOURCE = 10  # images; a sample takes such a source whole
 
 
 class Example(NamedTuple):
@@ -38,6 +40,8 @@ class Example(NamedTuple):
     source: Any = ""  # equal for the images of one patient, lesion or video
     attributes: Mapping[str, Any] = {}  # further labels, by name
     where: str = ""  # for messages, such as "line 3"
+    mask: Any = ""  # where the object is: a file's path, or an array of height x width that is 0 off the object
+    box: Any = ""  # or else left, top, right and bottom, in pixels
 
 
 class Examples:
@@ -47,7 +51,7 @@ class Examples:
         self.file, self.folder, self.settings, self.shares = file, str(folder), settings, asked_shares(settings)
         rows = _hold_out([self._tidy(row, number) for number, row in enumerate(examples, 1)], held_out(settings))
         if settings.sample:
-            rows = _sampled(rows, settings.sample)
+            rows = _sampled(rows, settings.sample, self.shares)
         if not any(row.env for row in rows if row.split in ID_SPLITS):
             rows = [row._replace(env=ONE_ENV) for row in rows]
         spurious = {row.label for row in rows if row.split == "spurious"}
@@ -107,11 +111,23 @@ class Examples:
             envs=envs,
             favours=favours,
             attributes=attributes,
+            regions=partial(self._regions, originals),
             train=train or None,
             val=val or None,
             test=test,
             own_ood={name: partial(select, kind, name) for name, kind in self.ood_types.items()},
         )
+
+    def _regions(self, originals: Originals) -> dict[str, Any]:
+        regions: dict[str, Any] = {}
+        for index, row in enumerate(self.rows):
+            if isinstance(row.mask, np.ndarray):
+                regions[originals.name(index)] = row.mask
+            elif row.mask:
+                regions[originals.name(index)] = Path(self.folder, str(row.mask).replace("\\", "/"))
+            elif box := _text(row.box):
+                regions[originals.name(index)] = read_box(box, f"{self.file}, {row.where}")
+        return regions
 
     def _require(self, present: set[str | None], as_listed: bool) -> None:
         if None in present:
@@ -166,7 +182,7 @@ class Examples:
             image = os.path.join(self.folder, str(image).replace("\\", "/"))  # noqa: PTH118 (a Path is slow)
         if empty := [name for name, cell in needed.items() if not cell]:
             raise InputError(f"{self.file}, {where}: the {empty[0]} is empty. Every {split or 'ID'} row needs one.")
-        return Example(image, split, label or split, env, _text(row.source), row.attributes, where)
+        return Example(image, split, label or split, env, _text(row.source), row.attributes, where, row.mask, row.box)
 
     def _classes(self, inside: list[Example], as_listed: bool) -> tuple[str, ...]:
         labels = {row.label for row in inside}
@@ -232,22 +248,48 @@ def _originals(images: list[Any]) -> Originals:
     return from_bytes(images) if all(isinstance(image, bytes) for image in images) else from_arrays(images)
 
 
-def _sampled(rows: list[Example], most: int) -> list[Example]:
-    """About `most` ID rows, and as many of each OOD set. Labels keep their shares, and sources stay whole."""
+def _sampled(rows: list[Example], most: int, shares: dict[str, float]) -> list[Example]:
+    """About `most` ID rows, and as many of each OOD set. Labels keep their shares, and small sources stay whole."""
     sets = [row.label if row.split in OOD_SPLITS else None for row in rows]
-    sizes = Counter(sets)
+    sizes, splits = Counter(sets), Counter(row.split for row in rows if row.split in ID_SPLITS)
+    taken = _split_sizes(splits, most, shares)
     strata = [(row.split, row.label, each) for row, each in zip(rows, sets, strict=True)]
-    wanted = {stratum: count * most / sizes[stratum[2]] for stratum, count in Counter(strata).items()}
+    wanted = {
+        (split, label, each): count * (most / sizes[each] if each else taken[split] / splits[split])
+        for (split, label, each), count in Counter(strata).items()
+    }
     sources: dict[object, list[int]] = {}
     for index, row in enumerate(rows):
         sources.setdefault((row.source, sets[index]) if row.source else index, []).append(index)
-    members, kept = list(sources.values()), []
-    for source in generator("sample").permutation(len(members)).tolist():
-        if wanted[strata[members[source][0]]] > 0:
-            kept += members[source]
-            for index in members[source]:
+    members, random, kept = list(sources.values()), generator("sample"), []
+    sources_in = Counter(sets[indices[0]] for indices in members)
+    for source in random.permutation(len(members)).tolist():
+        indices, its_set = members[source], sets[members[source][0]]
+        if wanted[strata[indices[0]]] > 0:
+            if sizes[its_set] > most and len(indices) > (limit := max(SMALL_SOURCE, most // sources_in[its_set])):
+                indices = random.choice(indices, limit, replace=False).tolist()  # or one video could be the sample
+            kept += indices
+            for index in indices:
                 wanted[strata[index]] -= 1
     return [rows[index] for index in sorted(kept)]
+
+
+def _split_sizes(counts: Counter[str | None], most: int, shares: dict[str, float]) -> dict[str | None, float]:
+    """How many rows to take of each split: by its share if all have one, or else by its size.
+
+    What a small split cannot give is taken from the others.
+
+    >>> _split_sizes(Counter(train=9000, val=50, test=900), 950, {"train": 0.25, "val": 0.25, "test": 0.5})
+    {'val': 50, 'test': 600.0, 'train': 300.0}
+    """
+    weights = {split: shares.get(split or "", 0) for split in counts}
+    if not all(weights.values()):
+        weights = dict(counts)
+    sizes: dict[str | None, float] = {}
+    for split in sorted(counts, key=lambda split: counts[split] / weights[split]):
+        sizes[split] = min(counts[split], (most - sum(sizes.values())) * weights[split] / sum(weights.values()))
+        del weights[split]
+    return sizes
 
 
 def _hold_out(rows: list[Example], held: list[str]) -> list[Example]:

@@ -23,7 +23,7 @@ SOURCE_COLUMNS = [name + ending for name in SOURCES for ending in ("", "_id", "i
 class Manifest(Task):
     options: tuple[str, ...] = ("holdout_class", "columns", "splits", "sample")
     variant = "manifest"
-    roles: tuple[str, ...] = ("path", "label", "split", "env", "source")
+    roles: tuple[str, ...] = ("path", "label", "split", "env", "source", "mask", "box")
 
     @property
     def name(self) -> str:
@@ -48,23 +48,25 @@ class Manifest(Task):
 
     def examples(self) -> Iterator[Example]:
         table = self.table()
-        images, columns = self.images(table), _columns(table, self.given)
+        images, columns = self.images(table), _columns(table, self.given, self.settings.discover_envs)
         own, labels = own_split_names(self.settings), table.text(columns["label"][0])
         splits: Any = repeat(None)
         if columns["split"]:
             splits = [own.get(cell.casefold(), cell) for cell in table.text(columns["split"][0])]
         sources = table.text(columns["source"][0]) if columns["source"] else repeat("")
         envs = {name: table.text(name) for name in columns["env"]}
+        regions = {role: table.text(name) for role in ("mask", "box") for name in columns[role]}
         for row, (image, split, label, source) in enumerate(zip(images, splits, labels, sources, strict=False)):
             parts = {name: cells[row] for name, cells in envs.items()}
             env = " + ".join(parts.values()) if all(parts.values()) else ""
             if not env and spelt(split) not in OOD_SPLITS:  # an attribute is tested with all the others held fixed
                 parts = {}
             if split != SKIP:
-                yield Example(image, split, label, env, source, parts if len(parts) > 1 else {}, table.where(row))
+                attributes, region = parts if len(parts) > 1 else {}, {role: regions[role][row] for role in regions}
+                yield Example(image, split, label, env, source, attributes, table.where(row), **region)
 
 
-def _columns(table: Listing, given: dict[str, str]) -> dict[str, list[str]]:
+def _columns(table: Listing, given: dict[str, str], discover_envs: bool) -> dict[str, list[str]]:
     """The table's columns in each role: those that are given, or else those with the usual names."""
     named = {role: [] if name.lower() == "none" else [column_name(name)] for role, name in given.items()}
     if named.get("env") and named["env"][0] not in table.readers:
@@ -75,8 +77,10 @@ def _columns(table: Listing, given: dict[str, str]) -> dict[str, list[str]]:
         raise InputError("Images need labels. Name their column with --columns label=COLUMN.")
     table.text(columns["label"][0])  # refuses a missing one, before anything is said of the others
     free = [name for name in table.texts if not any(name in names for names in columns.values())]
-    if not columns["env"] and "env" not in given and free:
-        advice = "Name its environments with --columns env=COLUMN"
+    for role in "mask", "box":
+        columns.setdefault(role, [role] if role in free else [])
+    if not columns["env"] and "env" not in given and free and not discover_envs:
+        advice = "Name its environments with --columns env=COLUMN, or find them with --discover-envs"
         warnings.warn(f"{table.path} has no column 'env', so no short-cut can be tested. {advice}.", stacklevel=2)
     if "source" not in given:
         columns["source"] = _source_columns(table, free)

@@ -1,6 +1,8 @@
 """What every task gives: labelled image sets and named OOD sets, described at once and decoded on demand."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +34,7 @@ class Description:
     envs: tuple[str, ...]
     favours: tuple[int, ...]  # per environment, the class that it points to, or UNKNOWN
     attributes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the values that each one can take
+    regions: Callable[[], dict[str, Any]] = dict  # reads the mask or box of each image that has one, by its name
     as_in_paper: bool = False
     public: bool = False  # may its pictures appear in a report unasked?
 
