@@ -107,7 +107,7 @@ HAM10000_IMAGES = Download(
     folder="ham10000",
     layouts=(".", "HAM10000", "dataverse_files"),
     marks=("HAM10000_metadata*",),
-    terms="CC BY-NC 4.0",
+    terms="non-commercial use only",
     by_hand="Fetch HAM10000_metadata and both parts of the images from the Harvard Dataverse "
     "(doi:10.7910/DVN/DBW86T), and unpack them in {place}.",
 )
