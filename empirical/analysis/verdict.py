@@ -13,7 +13,7 @@ from scipy import special
 
 from empirical.analysis.contrasts import centred, difference
 from empirical.analysis.figures import follow_rate
-from empirical.data.groups import count_groups
+from empirical.data.groups import count_groups, group_numbers
 from empirical.data.sampling import generator
 from empirical.discovery.steps import PASTED
 from empirical.store.run import Run
@@ -25,7 +25,8 @@ Answer = Literal["relies", "no_evidence", "cannot_tell"]
 
 ALPHA = 0.01  # the chance that any class's interval misses its pull
 CONFIRMING_ALPHA = 0.1  # that of one interval on pasted images, which can only take a finding away
-MATERIAL = 0.4  # the least pull that is a short-cut
+SMALLEST = 0.2  # a short-cut pulls at least so far, and further than the spread within a group
+WORRYING = 0.4  # a clear pull of this size is never passed as no evidence; nor is an interval that reaches twice as far
 CONFIRMING = 0.1  # the least pull on pasted images, where much of the old environment comes along with the object
 MOST_CLASSES = 20  # that are tested
 CLEARLY, TIMES = 3.0, 5.0  # an environment favours a class by so many standard errors, and is so many times as common
@@ -47,10 +48,20 @@ class Pull:
     on_others: float
     ci: tuple[float, float]
     sources: int  # on the side that has fewer
+    least: float  # the size from which it counts
 
-    def reaches(self, least: float) -> bool:
+    @property
+    def is_large(self) -> bool:
+        return self.ci[0] > 0 and self.size >= self.least
+
+    @property
+    def counts(self) -> bool:
+        return self.is_large and self.moves_all
+
+    @property
+    def moves_all(self) -> bool:
         """A harder environment draws the two kinds of object together. A short-cut moves both the same way."""
-        return self.ci[0] > 0 and self.size >= least and min(self.on_own, self.on_others) >= least / 2
+        return min(self.on_own, self.on_others) >= (0 if self.images == "pasted" else self.size / 3)
 
 
 @dataclass(frozen=True)
@@ -121,7 +132,9 @@ def judge(
         reach = special.ndtri(1 - (CONFIRMING_ALPHA if images == "pasted" else ALPHA / len(tested)) / 2)
         ci = float(size - reach * error), float(size + reach * error)
         towards = [envs[env] for env in np.flatnonzero(lean > 0).tolist()]
-        return Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources)
+        spread = centred(_centred_logit(test, c), group_numbers(test.y, test.env)).std() / gaps[c]
+        least = CONFIRMING if images == "pasted" else max(SMALLEST, float(spread))
+        return Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources, least)
 
     pulls = [each for images, outputs in sets.items() if outputs for c in tested if (each := pull(images, outputs, c))]
     if not pulls:
@@ -136,21 +149,22 @@ def _conclude(pulls: list[Pull], suspects: list[str], needs_confirming: bool) ->
     measured = [pull for pull in pulls if pull.images != "pasted"]
 
     def confirmed(pull: Pull) -> bool:
-        return not needs_confirming or (pull.label in on_pasted and on_pasted[pull.label].reaches(CONFIRMING))
+        return not needs_confirming or (pull.label in on_pasted and on_pasted[pull.label].counts)
 
     if not measured:
         return _cannot_tell(_why_untestable(2, True), [], pulls)
-    top = max(
-        measured, key=lambda pull: (pull.reaches(MATERIAL), confirmed(pull) and pull.reaches(MATERIAL), pull.size)
-    )
+    top = max(measured, key=lambda pull: (pull.counts, confirmed(pull) and pull.counts, pull.size))
     evidence = [_in_words(pull) for pull in pulls if pull.label == top.label]
-    if top.reaches(MATERIAL) and confirmed(top):
+    if top.counts and confirmed(top):
         sentence = f"The model relies on the environment: that alone moves it {top.size:.0%} of the way to {top.label}."
         return ShortcutVerdict("relies", sentence, evidence, pulls)
-    if top.reaches(MATERIAL):
+    if top.counts:
         reason = "its answers vary with the environment, but not clearly once the object is held fixed"
         return _cannot_tell(reason, evidence, pulls)
-    cleared = {pull.label for pull in measured if pull.ci[1] < 2 * MATERIAL}
+    if worrying := [pull for pull in measured if pull.ci[0] > 0 and pull.size >= WORRYING and pull.moves_all]:
+        reason = "the environment moves its answers, but less than they vary among images of one class and environment"
+        return _cannot_tell(reason, [_in_words(pull) for pull in pulls if pull.label == worrying[0].label], pulls)
+    cleared = {pull.label for pull in measured if pull.ci[1] < 2 * WORRYING}
     if unsettled := [label for label in suspects if label not in cleared]:
         reason = f"too few test images lie outside their class's usual environments to clear {listing(unsettled)}"
         return _cannot_tell(reason, evidence, pulls)
@@ -172,10 +186,9 @@ def _why_untestable(n_envs: int, learnt: bool) -> str:
 
 
 def _in_words(pull: Pull) -> str:
-    least = CONFIRMING if pull.images == "pasted" else MATERIAL
     words = f"When {IMAGES[pull.images]}, the environment moves the model {pull.size:.0%} of the way to {pull.label} "
-    words += f"({pull.ci[0]:.0%} to {pull.ci[1]:.0%}; it counts from {least:.0%})."
-    if pull.size >= least and pull.ci[0] > 0 and not pull.reaches(least):
+    words += f"({pull.ci[0]:.0%} to {pull.ci[1]:.0%}; it counts from {pull.least:.0%})."
+    if pull.is_large and not pull.moves_all:
         words += " Not every class moves that way, so some environments may merely be harder."
     return words
 

@@ -56,6 +56,18 @@ def test_a_shortcut_is_found_whether_or_not_the_data_shows_its_direction(counts)
     assert {answer(unedited(honest, seed=seed), pasted(honest), counts) for seed in range(10)} == {"no_evidence"}
 
 
+@pytest.mark.parametrize(
+    ("gap", "shift", "expected"), [(5, 1.5, "relies"), (10, 0.6, "no_evidence"), (0.3, 0.2, "cannot_tell")]
+)
+def test_a_shortcut_is_large_against_both_the_gap_and_the_spread(gap, shift, expected):
+    """The noise has a spread of 0.3."""
+
+    def network(y, env):
+        return gap * y + shift * env
+
+    assert answer(unedited(network), pasted(network)) == expected
+
+
 def test_a_harder_environment_is_no_shortcut():
     def harder(y, env):  # on the right, every image looks more like b
         return np.where(env == 1, 0.5, y - 0.5)
