@@ -18,7 +18,7 @@ def difference(values: np.ndarray, side: np.ndarray, stratum: np.ndarray, source
     """The mean on side +1 less that on side -1, within strata. None if too few sources can be compared.
 
     >>> values, side = np.array([1.0, 0, 6, 5, 3, 2, 9]), np.array([1, -1, 1, -1, 1, -1, 1])
-    >>> difference(values, side, stratum=np.array([0, 0, 1, 1, 2, 2, 3]), source=np.arange(7)).size
+    >>> round(difference(values, side, stratum=np.array([0, 0, 1, 1, 2, 2, 3]), source=np.arange(7)).size, 9)
     1.0
     """
     compared = (side != 0) & np.isin(stratum, stratum[side > 0]) & np.isin(stratum, stratum[side < 0])
