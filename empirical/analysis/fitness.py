@@ -15,7 +15,8 @@ from empirical.tasks.ood import EMPTIED
 from theory.metrics import threshold
 
 MOST_REJECTED = 0.25  # of any group of ID images, while 5% of them all are
-TOO_FEW = "too few images to tell"
+MOST_EMPTIED = 0.05  # accepted, if no real spurious set is there: 10 to 20 points more of those would get through
+TOO_FEW, UNCONFIRMED = "too few images to tell", "not confirmed on real images"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Acceptance:
     """The share of an OOD set that gets through while 95% of the ID images do."""
 
     spurious: bool
+    emptied: bool
     share: float
     at_most: float  # the upper end of its 95% interval
 
@@ -53,8 +55,10 @@ class Fitness:
             return "lets too much through"
         if self.rejected and self.rejected.share > MOST_REJECTED:
             return "rejects too many good images"
-        if not any(each.spurious for each in self.accepted.values()):
+        if not (spurious := [each for each in self.accepted.values() if each.spurious]):
             return "not tested on your environments without a class"
+        if all(each.emptied and each.share > MOST_EMPTIED for each in spurious):
+            return UNCONFIRMED
         if any(each.at_most >= 2 * MOST_ACCEPTED for each in self.accepted.values()):
             return TOO_FEW
         return None
@@ -96,7 +100,7 @@ def _acceptance(run: Run, result: Result) -> Acceptance:
         both_edited = figures((ood.control, ood), result.detector)
         if both_edited["fpr95"] > share:
             share, interval = both_edited["fpr95"], both_edited["fpr95_ci"]
-    return Acceptance(ood.type == "spurious", share, interval[1])
+    return Acceptance(ood.type == "spurious", ood.spec == EMPTIED, share, interval[1])
 
 
 def _most_rejected(run: Run, detector: str) -> Rejection | None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from empirical.analysis.audit_findings import AuditFindings
 from empirical.auditing.scope import OUT, Scope
+from empirical.in_memory import InMemory
+from empirical.models.loader import WholeLoader, loader_for
 from empirical.report.audit_words import NextStep
 from empirical.settings import DECLARED, Settings, option
 from empirical.store.run import Run
@@ -19,7 +21,10 @@ MORE_DETECTORS = ("contrast", "knn@k=1", "mahalanobis")
 
 def next_step(scope: Scope, findings: AuditFindings, task: TaskData, out: Path) -> NextStep:
     run, answer, settings = findings.run, findings.verdict.answer, scope.settings
-    if answer == "relies" and task.train and _is_untreated(run):
+    report = NextStep("Write the full report, with every figure and its interval.", _command("report", _path(run.path)))
+    if isinstance(settings.arch, InMemory):  # no command can name it
+        return report
+    if answer == "relies" and task.train and _can_get_new_head(run):
         return _with_new_head(scope, task, out)
     if answer == "cannot_tell" and scope.is_sampled:
         return _with_more_images(scope, out)
@@ -32,12 +37,13 @@ def next_step(scope: Scope, findings: AuditFindings, task: TaskData, out: Path) 
     untried = tuple(name for name in MORE_DETECTORS if name not in settings.detectors)
     if run.ood and untried and not findings.recommended:
         return NextStep("Try more detectors.", _again(scope, out, detectors=settings.detectors + untried))
-    return NextStep("Write the full report, with every figure and its interval.", _command("report", _path(run.path)))
+    return report
 
 
-def _is_untreated(run: Run) -> bool:
-    """Can it get a new last layer, and has it not just been given one?"""
-    return bool(run.test.outputs.features.size) and run.settings.objective == Settings.objective
+def _can_get_new_head(run: Run) -> bool:
+    """Not if it cannot be trained, or has just been given one."""
+    is_fixed = isinstance(loader_for(run.settings.arch), WholeLoader)
+    return not is_fixed and bool(run.test.outputs.features.size) and run.settings.objective == Settings.objective
 
 
 def _with_new_head(scope: Scope, task: TaskData, out: Path) -> NextStep:

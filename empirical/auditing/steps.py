@@ -47,7 +47,7 @@ class Audit:
 
 def audit(
     data: str | Path,
-    model: str | Path | None = None,
+    model: Any = None,
     *,
     out: str | Path = OUT,
     pictures: bool = False,
@@ -55,8 +55,8 @@ def audit(
 ) -> Audit:
     """Test whether `model` takes a short-cut on `data`, score detectors, and write a page under `out`.
 
-    Without a model, the data is audited through a probe. `pictures` puts the pictures inside the page, and not in a
-    folder beside it. `settings` are any of `Settings`, such as `weights` or `sample`.
+    `model` is what `--model` takes, or a module. Without one, the data is audited through a probe. `pictures`
+    puts the pictures inside the page, and not in a folder beside it. `settings` are any of `Settings`.
     """
     out, given = Path(out), {"dataset": data, "arch": model} | settings
     _refuse_writing_into(Path(data).expanduser(), out)

@@ -6,7 +6,7 @@ from pathlib import Path
 from empirical.analysis.accuracy import GroupAccuracy
 from empirical.analysis.audit_findings import AuditFindings
 from empirical.analysis.findings import MOST_ACCEPTED
-from empirical.analysis.fitness import MOST_REJECTED, TOO_FEW, Fitness, Rejection
+from empirical.analysis.fitness import MOST_EMPTIED, MOST_REJECTED, TOO_FEW, UNCONFIRMED, Fitness, Rejection
 from empirical.analysis.studies import grouped, without_paths
 from empirical.report.content import MISSING, Number, ReportTable, count
 from empirical.settings import Settings
@@ -14,6 +14,10 @@ from empirical.store.run import Run
 from empirical.tasks.ood import EMPTIED
 
 MOST_GROUPS = 24
+CONFIRM = (
+    "Emptied images are easier to stop than real ones, so confirm that on real images of your environments without "
+    "any of the classes: add --spurious-ood FOLDER."
+)
 ON_A_MODEL = {"relies": "The model takes a short-cut", "no_evidence": "No short-cut found in the model"}
 ON_DATA = {"relies": "The data teaches a short-cut", "no_evidence": "No short-cut found in the data"}
 
@@ -74,18 +78,19 @@ def on_detectors(findings: AuditFindings) -> list[str]:
             "Give a folder of them with --spurious-ood, or say where the objects are with --masks.",
         ]
     best = tested[0]
-    if not findings.recommended:
-        remedy = "Collect images of each class in every environment and train on them, or try other detectors."
-        if best.objection == TOO_FEW:
-            remedy = "More test images would settle it."
-        return ["No detector is fit to ship.", f"The nearest, {best.detector}, {_performance(run, best)}.", remedy]
-    sentences = [f"{best.detector} is fit to ship.", f"It {_performance(run, best)}."]
-    if all(run.ood[name].spec == EMPTIED for name in best.accepted):
-        sentences.append(
-            "Emptied images are often easier to stop than real ones, so confirm that on a folder of real images "
-            "without any of the classes: --spurious-ood FOLDER."
-        )
-    return sentences
+    if findings.recommended:
+        only_emptied = all(each.emptied for each in best.accepted.values() if each.spurious)
+        return [
+            f"{best.detector} is fit to ship.",
+            f"It {_performance(run, best)}.",
+            *([CONFIRM] if only_emptied else []),
+        ]
+    nearest = f"The nearest, {best.detector}, {_performance(run, best)}."
+    if best.objection in (TOO_FEW, UNCONFIRMED):
+        remedy = CONFIRM if best.objection == UNCONFIRMED else "More test images would settle it."
+        return ["No detector is shown to be fit to ship.", nearest, remedy]
+    remedy = "Collect images of each class in every environment and train on them, or try other detectors."
+    return ["No detector is fit to ship.", nearest, remedy]
 
 
 def groups_table(findings: AuditFindings) -> ReportTable:
@@ -120,7 +125,8 @@ def detectors_table(findings: AuditFindings) -> ReportTable:
     columns = ["detector", "fit to ship?", *(f"lets through, of\n{set_name(run, name)}" for name in run.ood)]
     note = (
         f"Each is set to keep 95% of the test images. To be fit, it may let through at most {MOST_ACCEPTED:.0%} of "
-        f"each kind of image without a class, and reject at most {MOST_REJECTED:.0%} of any group of good ones."
+        f"each kind of image without a class (of emptied ones, {MOST_EMPTIED:.0%}, unless real ones confirm it), and "
+        f"reject at most {MOST_REJECTED:.0%} of any group of good ones."
     )
     by_reason = grouped(run.ruled_out, run.ruled_out.__getitem__)
     left_out = [f"Not tried: {', '.join(names)} ({without_paths(why)})." for why, names in by_reason.items()]
@@ -135,8 +141,8 @@ def _performance(run: Run, detector: Fitness) -> str:
     words = f"lets through {detector.most_accepted:.0%} of {set_name(run, name)} while keeping 95% of good ones"
     if detector.rejected and detector.rejected.share > MOST_REJECTED:
         words += f", and rejects {detector.rejected.share:.0%} of {_group_name(run, detector.rejected)}"
-    elif detector.objection and detector.most_accepted <= MOST_ACCEPTED:
-        words += f" ({detector.objection})"
+    if not any(each.spurious for each in detector.accepted.values()):
+        words += ", but was not tested on your environments without a class"
     return words
 
 

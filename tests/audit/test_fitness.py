@@ -37,10 +37,10 @@ def objections(findings):
 
 
 def test_the_best_of_the_fit_detectors_is_recommended(tmp_path):
-    scores = {"blind": {}, "good": {"emptied": -3}, "better": {"emptied": LOW}}
-    findings = AuditFindings.of(audited(tmp_path, scores))
+    scores = {"blind": {}, "good": {"emptied": LOW, "real": -3}, "better": {"emptied": LOW, "real": LOW}}
+    findings = AuditFindings.of(audited(tmp_path, scores, real=True))
     assert objections(findings) == {"better": None, "good": None, "blind": "lets too much through"}
-    assert findings.recommended == "better" and "real images" in on_detectors(findings)[-1]
+    assert findings.recommended == "better" and on_detectors(findings)[0] == "better is fit to ship."
 
 
 def test_the_least_bad_detector_is_not_recommended(tmp_path):
@@ -59,6 +59,13 @@ def test_a_detector_gets_no_credit_for_noticing_the_traces_of_removal(tmp_path):
 def test_a_detector_must_stop_real_images_too(tmp_path):
     run = audited(tmp_path, {"edits": {"emptied": LOW}, "both": {"emptied": -3, "real": -3}}, real=True)
     assert objections(AuditFindings.of(run)) == {"both": None, "edits": "lets too much through"}
+
+
+@pytest.mark.parametrize(("real", "objection"), [(False, "not confirmed on real images"), (True, None)])
+def test_a_narrow_pass_on_emptied_images_needs_real_ones(tmp_path, real, objection):
+    findings = AuditFindings.of(audited(tmp_path, {"fair": {"emptied": -2.8, "real": -3}}, real=real))
+    assert 0.05 < findings.detectors[0].accepted["emptied"].share < 0.2
+    assert objections(findings) == {"fair": objection}
 
 
 def test_a_detector_may_not_buy_its_result_by_rejecting_rare_groups(tmp_path):
@@ -80,7 +87,7 @@ def test_unrelated_images_alone_make_no_detector_fit(tmp_path):
 
 @pytest.mark.parametrize(("real", "recommended"), [(False, "plain"), (True, "fitted")])
 def test_a_detector_fitted_against_emptied_images_is_judged_by_real_ones_alone(tmp_path, real, recommended):
-    scores = {"fitted": {"emptied": LOW, "real": LOW}, "plain": {"emptied": -3, "real": -3}}
+    scores = {"fitted": {"emptied": LOW, "real": LOW}, "plain": {"emptied": -3.8, "real": -3}}
     findings = AuditFindings.of(audited(tmp_path, scores, real=real), fitted_on_emptied=["fitted"])
     assert findings.recommended == recommended
     assert [list(each.accepted) for each in findings.detectors if each.detector == "fitted"] == [["real"] * real]
