@@ -15,7 +15,7 @@ from empirical.tasks.ood import EMPTIED
 from theory.metrics import threshold
 
 MOST_REJECTED = 0.25  # of any group of ID images, while 5% of them all are
-MOST_EMPTIED = 0.05  # accepted, if no real spurious set is there: 10 to 20 points more of those would get through
+MOST_EMPTIED = 0.05  # accepted, if no real spurious set is there: up to about 20 points more of that gets through
 TOO_FEW, UNCONFIRMED = "too few images to tell", "not confirmed on real images"
 
 
