@@ -11,7 +11,7 @@ from multiprocessing import get_context, set_start_method
 
 from benchmarks.timing import Row
 
-AREAS = ("gaussian", "metrics", "data", "training", "detectors", "probe", "commands", "report")
+AREAS = ("gaussian", "metrics", "data", "training", "detectors", "probe", "commands", "report", "audit")
 
 
 def measure(area: str, name: str, device: str) -> None:
