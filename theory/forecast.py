@@ -200,8 +200,8 @@ def _check(logits: Floats, y: np.ndarray, env: np.ndarray, weights: Floats, sour
         raise InputError(f"Number the environments from 0, and the classes from 0 to {logits.shape[1] - 1}.")
     if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
         raise InputError("The weights must be finite and not negative, and some must be positive.")
-    if (groups := len(np.unique(env)) * logits.shape[1]) > len(y):
-        raise InputError(f"{len(y):,} images are too few to fit a shift for each of {groups:,} groups.")
     classes_in = np.bincount(np.unique(env * logits.shape[1] + y) // logits.shape[1])
     if (alone := np.flatnonzero(classes_in == 1)).size:
         raise InputError(f"Environment {alone[0]} has images of one class only, so its effect cannot be told.")
+    if (groups := len(np.unique(env)) * logits.shape[1]) > len(y):
+        raise InputError(f"{len(y):,} images are too few to fit a shift for each of {groups:,} groups.")

@@ -101,6 +101,7 @@ def test_many_classes_may_lack_some_groups():
         ((np.eye(2), [0, 1], [0]), "for each of the 2 images"),
         ((np.eye(2), [-1, 1], [0, 0]), "from 0"),
         ((np.eye(2), [0, 1], [0, 1]), "one class only"),
+        ((np.eye(3)[:2], [0, 1], [0, 0]), "too few to fit a shift for each of 3 groups"),
         ((np.eye(2), [0, 1], [0, 0], (), [1, -1]), "weights"),
         ((np.empty((0, 2)), [], []), "from 0"),
     ],
