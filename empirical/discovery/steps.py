@@ -28,14 +28,14 @@ def load_with_discovery(settings: Settings, *, audit: bool = False) -> TaskData:
     return with_discovery(load_task(settings, audit=audit), settings)
 
 
-def with_discovery(task: TaskData, settings: Settings, regions: Regions | None = None) -> TaskData:
+def with_discovery(task: TaskData, settings: Settings) -> TaskData:
     """The task with found environments and emptied images, as far as the settings ask for them."""
     empties = EMPTIED in (settings.spurious_ood or ())
     if not (settings.discover_envs or empties):
         return task
     if empties and EMPTIED in task.ood:
         raise InputError(f"Another OOD set is also called {EMPTIED!r}. Rename its folder.")
-    discovery = discover(task.train or task.test, regions or _given_regions(task, settings), settings.device)
+    discovery = discover(task.train or task.test, _given_regions(task, settings), settings.device)
     if settings.discover_envs:
         task = _with_found_environments(task, settings, discovery)
     editor = Editor(task.test, discovery.survey(task.test.images).scores) if discovery.separable else None
