@@ -13,12 +13,9 @@ from empirical.tasks.ood import EMPTIED, requests
 from theory.support.errors import InputError
 
 OUT = "audits"
-SAMPLE = 1000  # ID images; with a ResNet-50 they take about five minutes on two cores
-SHARES = (
-    "train=0.4",
-    "val=0.1",
-    "test=0.5",
-)  # for the splits that the data lacks; the verdict rests on the test images
+SAMPLE = 1000  # ID images
+# For the splits that the data lacks. The verdict rests on the test images.
+SHARES = ("train=0.4", "val=0.1", "test=0.5")
 ON_FEATURES = ("msp", "energy", "knn", "mahalanobis++", "sprod")
 ON_A_MODEL = (*ON_FEATURES, "contrast")  # it reads a map, which a probe would have to compute anew
 
