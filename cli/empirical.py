@@ -12,11 +12,11 @@ from empirical.settings import DECLARED, IMAGES, NETWORK, PIXELS, SCORES, Settin
 from empirical.specs import literal
 from theory.support.errors import InputError, choose
 
+from . import detect, export, leaderboard
 from .options import settings_options
-from .output import DEFAULT_OUT, Json, Out, TrustCode, print_json, print_table
+from .output import DEFAULT_OUT, Json, Out, TrustCode, print_json
 
 if TYPE_CHECKING:
-    from empirical.runs.detection import Verdicts
     from empirical.runs.sweep import Launcher
 
 app = typer.Typer(
@@ -24,13 +24,15 @@ app = typer.Typer(
     epilog="Example: spood empirical run --dataset colormnist --epochs 3",
     no_args_is_help=True,
 )
+app.add_typer(leaderboard.app)
+app.add_typer(detect.app)
+app.add_typer(export.app)
 
 SWEPT = ("r", "objective", "seed")
 AUDITED = [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"]
 REPRODUCED = ["protocol", "seed", "epochs", "data_dir", "variant", "spurious_ood", "nonspurious_ood", "half"]
 REPRODUCED += ["device", "compile", "probe"]
 Tune = Annotated[bool, typer.Option("--tune", help="Choose lr and weight decay by validation loss, as the paper does.")]
-Moved = Annotated[str | None, typer.Option(help="The run's own code, if it now lies elsewhere.")]
 LauncherName = Annotated[str, typer.Option("--launcher", help="local, or slurm.")]
 Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Slurm option, such as partition=gpu.")]
 
@@ -117,44 +119,6 @@ def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) 
         print_reliance(reliance(audit))
         print()
         print_run(audit)
-
-
-@app.command(epilog="Example: spood empirical detect runs/RUN new_images/ --detectors energy")
-def detect(
-    run: Annotated[Path, typer.Argument(help="One run folder.")],
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
-    detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
-    device: Annotated[str, typer.Option(help=DECLARED["device"].help)] = Settings.device,
-    arch: Annotated[str | None, typer.Option("--model", "--arch", help="The run's model, if it has moved.")] = None,
-    transform: Moved = None,
-    trust_code: TrustCode = False,
-    json: Json = False,
-) -> None:
-    """Accept or reject new images, at the threshold that keeps 95% of the run's validation images."""
-    from empirical.store.run import open_run
-
-    names = [name.strip() for name in detectors.split(",") if name.strip()]
-    moved = {name: text for name, text in {"arch": arch, "transform": transform}.items() if text}
-    found = empirical.detect(open_run(run), images, names, device, trust_code=trust_code, **moved)
-    if json:
-        unjudged = [{"path": path, "reason": reason} for path, reason in found.unjudged.items()]
-        print_json({"detections": [asdict(row) for row in found], "unjudged": unjudged})
-    else:
-        _print_verdicts(found)
-    if not found:
-        raise typer.Exit(1)
-
-
-def _print_verdicts(found: "Verdicts") -> None:
-    rows = []
-    for row in found:
-        verdict = "accept" if row.accepted else "reject"
-        rows.append([row.path, row.prediction, row.detector, verdict, f"{row.score:.6g}", f"{row.threshold:.6g}"])
-    columns = ["image", "prediction", "detector", "verdict", "score", "threshold"]
-    if rows:
-        print_table("A score at or above the threshold is accepted as in-distribution", columns, rows, labels=4)
-    if found.unjudged:
-        print_table("No verdict", ["file", "reason"], list(map(list, found.unjudged.items())), labels=2)
 
 
 @app.command(epilog="Example: spood empirical reproduce 4 --protocol released")

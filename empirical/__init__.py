@@ -9,6 +9,9 @@ __all__, __getattr__ = lazy_names(
         "empirical.runs.sweep": ["grid", "sweep"],
         "empirical.runs.detection": ["detect"],
         "empirical.auditing.steps": ["audit"],
+        "empirical.ranking.leaderboard": ["leaderboard"],
+        "empirical.guarding.guard": ["Guard"],
+        "empirical.guarding.export": ["export"],
         "empirical.store.run": ["open_runs"],
         "theory.support.errors": ["InputError"],
     }

@@ -20,6 +20,8 @@ ROOMS = [
     "runs",
     "paper",
     "report",
+    "ranking",
+    "guarding",
     "auditing",
 ]
 ORDER = ["theory.support", "theory", "empirical", *(f"empirical.{room}" for room in ROOMS), "cli"]

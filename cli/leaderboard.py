@@ -1,0 +1,5 @@
+"""`spood empirical leaderboard`: detectors compared over tasks, backbones and seeds."""
+
+import typer
+
+app = typer.Typer()

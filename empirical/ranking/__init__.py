@@ -1,0 +1,1 @@
+"""The leaderboard: detectors over tasks, backbones and seeds, from cached maps."""
