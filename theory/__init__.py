@@ -17,6 +17,7 @@ __all__, __getattr__ = lazy_names(
         "theory.finite": ["Regression", "finite_rates"],
         "theory.practice": ["best_fpr95", "reweighted_rates", "accuracy_needed"],
         "theory.metrics": ["ood_metrics"],
+        "theory.conformal": ["calibrate", "Calibration"],
         "theory.support.errors": ["InputError"],
     }
 )

@@ -1,21 +1,42 @@
-"""Whether there are enough validation images to set a threshold."""
+"""The threshold that is deployed with a run's detector, from its stored validation scores."""
 
-import math
+from itertools import product
 
 import numpy as np
 
+from empirical.data.image_sets import UNKNOWN
 from empirical.store.run import Run
+from empirical.store.schema import DataFacts
+from theory.conformal import Calibration, calibrate, sources_needed
 from theory.metrics import TPR
 from theory.support.errors import InputError
 
 
-def sources_needed(keep: float = TPR) -> int:
-    """The lowest of n independent scores keeps a share n / (n + 1) of new images, and no threshold among them more.
+def calibration(run: Run, detector: str, keep: float = TPR, *, overall: bool = False) -> Calibration:
+    """Keep this share of each class in each environment; or, if `overall`, only of all validation images together."""
+    check_threshold(run, keep)
+    assert run.val
+    scores, val, data = run.val.scores(detector), run.val.outputs, run.data
+    if overall:
+        return calibrate(scores, None, val.source, keep)
+    pairs = product(range(len(data.classes)), range(len(data.envs)) or [UNKNOWN])
+    expected = [group_name(data, y, env) for y, env in pairs]
+    groups = [group_name(data, y, env) for y, env in zip(val.y.tolist(), val.env.tolist(), strict=True)]
+    return calibrate(scores, groups, val.source, keep, expected)
 
-    >>> sources_needed(0.95), sources_needed(0.99)
-    (19, 99)
-    """
-    return math.ceil(round(keep / (1 - keep), 6))
+
+def group_name(data: DataFacts, y: int, env: int) -> str:
+    if not data.envs:
+        return data.classes[y]
+    return f"{data.classes[y]} in {'an unknown environment' if env == UNKNOWN else data.envs[env]}"
+
+
+def validation_sources(run: Run) -> int:
+    return len(np.unique(run.val.outputs.source)) if run.val else 0
+
+
+def has_threshold(run: Run, keep: float = TPR) -> bool:
+    return validation_sources(run) >= sources_needed(keep)
 
 
 def enough_sources(source: np.ndarray, keep: float = TPR) -> bool:
@@ -24,10 +45,9 @@ def enough_sources(source: np.ndarray, keep: float = TPR) -> bool:
 
 def check_threshold(run: Run, keep: float = TPR) -> None:
     """Refuse a run whose validation images cannot give a threshold that keeps this share."""
-    source = run.val.outputs.source if run.val else np.empty(0)
-    if not enough_sources(source, keep):
+    if not has_threshold(run, keep):
         raise InputError(
-            f"{run.path} has no threshold. Keeping {100 * keep:g}% of ID images takes at least {sources_needed(keep)} "
-            f"validation images, each from a source of its own, and it has {len(np.unique(source))}. "
-            "Add `val` rows and repeat the run."
+            f"{run.path} has no threshold. Keeping {100 * keep:g}% of ID images takes at least "
+            f"{sources_needed(keep):,} validation images, each from a source of its own, and it has "
+            f"{validation_sources(run):,}. Add `val` rows and repeat the run, or lower --keep."
         )
