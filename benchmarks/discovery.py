@@ -76,7 +76,7 @@ def cases(folder: Path, half: str) -> dict[str, Case]:
         "Waterbirds": Case(data.waterbirds(folder), half, 0.95, 0.9),
         "PACS": Case(data.pacs(folder), half, 0.9, 0.8),
         "HAM10000": Case(data.two_clinics(data.ham10000(folder)), half, 0.95, 0.9),
-        "ColorMNIST": Case(data.colormnist(folder), half, 0.98, 0.95),
+        "ColorMNIST": Case(data.colormnist(), half, 0.98, 0.95),
     }
 
 
@@ -119,11 +119,11 @@ def verdicts(asked: argparse.Namespace) -> Iterator[str]:
         for seed, (trained_at, c, folder) in enumerate(audits):
             verdict = audit(case.probe(trained_at, seed, c), getattr(case, folder))
             totals[trained_at is not None][verdict.answer] += 1
-            yield f"{name}, trained at r = {trained_at or 'even'}, C = {c}, {folder} folder: {_brief(verdict)}"
+            yield f"{name}, trained at r = {trained_at or 'even'}, C = {c}, {folder} folder: {brief(verdict)}"
     yield f"With a short-cut: {dict(totals[True])}. Without: {dict(totals[False])}."
 
 
-def _brief(verdict: ShortcutVerdict) -> str:
+def brief(verdict: ShortcutVerdict) -> str:
     largest = pd.DataFrame(verdict.pulls, columns=["images", "size"]).groupby("images")["size"].max()
     return f"{verdict.answer} (largest pulls: {largest.round(2).to_dict()})"
 
@@ -133,7 +133,7 @@ def other_networks(asked: argparse.Namespace) -> Iterator[str]:
     case = cases(asked.data, asked.half)["Waterbirds"]
     networks = {f"DINOv2 probe at r = {r or 'even'}": case.probe(r, 0, on=DINOV2) for r in (case.r, None)}
     for name, model in (networks | _fine_tuned(asked)).items():
-        yield f"{name}: {_brief(audit(model, case.skewed))}"
+        yield f"{name}: {brief(audit(model, case.skewed))}"
 
 
 def _fine_tuned(asked: argparse.Namespace) -> dict[str, Model]:

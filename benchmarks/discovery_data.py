@@ -19,6 +19,7 @@ from empirical.tasks import load_task
 from empirical.tasks.task import TaskData
 
 PARTS = ("train", "dev", "test")
+STYLES, CLINICS = ("sketch", "cartoon", "art_painting", "photo"), ("vidir_modern", "rosendahl", "vidir_molemax")
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,14 @@ def waterbirds(data: Path) -> Pool:
     return Pool(originals, table, ("landbird", "waterbird"), ("land", "water"))
 
 
-def pacs(data: Path) -> Pool:
-    classes, envs = ("dog", "elephant", "giraffe", "person"), ("sketch", "cartoon", "art_painting", "photo")
+def pacs(data: Path, classes: tuple = ("dog", "elephant", "giraffe", "person"), envs: tuple = STYLES) -> Pool:
     found = [(path, y, env) for y in classes for env in envs for path in images_in(data / "pacs" / env / y)]
     rows = pd.DataFrame(found, columns=["path", "y", "env"])
     return _pool(from_files(list(rows.path)), rows.y, rows.env, rows.path, classes, envs)
 
 
-def ham10000(data: Path) -> Pool:
-    """The three large clinics. The last has almost no melanoma."""
-    classes, envs = ("mel", "nv"), ("vidir_modern", "rosendahl", "vidir_molemax")
+def ham10000(data: Path, classes: tuple = ("mel", "nv"), envs: tuple = CLINICS) -> Pool:
+    """By default the three large clinics. The last has almost no melanoma."""
     rows = pd.read_csv(data / "ham10000/HAM10000_metadata.csv")
     rows = rows[rows.dx.isin(classes) & rows.dataset.isin(envs)]
     originals = from_files([str(data / f"ham10000/images/{name}.jpg") for name in rows.image_id])
@@ -82,9 +81,9 @@ def two_clinics(pool: Pool) -> Pool:
     return replace(pool, table=pool.table[pool.table.env < 2], envs=pool.envs[:2])
 
 
-def colormnist(data: Path) -> Pool:
+def colormnist(digits: tuple[int, int] = (0, 1)) -> Pool:
     """Each digit in one colour."""
-    task = load_task(Settings(r=0.25))
+    task = load_task(Settings(r=0.25, id_digits=digits))
     assert task.train
     y, env, source = (pd.Series(labels) for labels in (task.train.y, task.train.env, task.train.source))
     pool = _pool(task.train.images.originals, y, env, source, (0, 1), (0, 1, 2, 3))
@@ -95,7 +94,10 @@ def colormnist(data: Path) -> Pool:
 def planted(pool: Pool, change: Callable[[Image.Image], Image.Image]) -> Pool:
     """The images of a balanced sample, with `change` made to some. That is now the environment."""
     table = pd.concat(pool.take(part, pool.counts(600 if part == "train" else 320, None)) for part in PARTS)
-    chance = np.where(table.part == "train", np.where(table.y == 1, 0.9, 0.1), 0.5)
+    return changed_at_random(pool, table, change, np.where(table.part == "train", 0.1 + 0.8 * table.y, 0.5))
+
+
+def changed_at_random(pool: Pool, table: pd.DataFrame, change: Callable, chance: np.ndarray) -> Pool:
     table = table.assign(env=(generator("planted").rand(len(table)) < chance).astype(int))
     changed, old = np.isin(np.arange(len(pool.originals)), table.index[table.env == 1]), pool.originals
     originals = replace(

@@ -92,8 +92,8 @@ def _through(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _resnet() -> nn.Module:
-    return timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0)
+def _pretrained(name: str) -> nn.Module:
+    return timm.create_model(name, pretrained=True, num_classes=0).to(memory_format=torch.channels_last)
 
 
 class _Dinov2(Backbone):
@@ -104,7 +104,8 @@ class _Dinov2(Backbone):
         return self.compute(pixels).mean(axis=1, dtype=np.float32)
 
 
-RESNET = Backbone("resnet18", 160, lambda pixels: _through(_resnet(), pixels))
+RESNET = Backbone("resnet18", 160, lambda pixels: _through(_pretrained("resnet18.tv_in1k"), pixels))
+RESNET50 = Backbone("resnet50", 160, lambda pixels: _through(_pretrained("resnet50.a1_in1k"), pixels))
 DINOV2 = _Dinov2("dinov2", SIDE, lambda pixels: tokens(pixels, "auto"))
 
 

@@ -1,0 +1,93 @@
+"""The verdict on audits that played no part in its design: `python -m benchmarks.discovery_held_out DATA_DIR`.
+
+Each of ten folders is audited with four linear probes of ResNet-50. Two are trained on skewed groups, and so count as
+taking a short-cut; two are trained on balanced groups, and count as taking none. The target is `relies` for at least 19
+of the first twenty, and for at most one of the others. No image here is in a folder of `benchmarks.discovery`.
+"""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import discovery_data as data
+from benchmarks import discovery_models as models
+from benchmarks.discovery import ASKED, audit, brief
+from benchmarks.discovery_data import Pool
+from benchmarks.discovery_models import PREPROCESSING, RESNET50, Model
+from empirical.data.sampling import generator
+from empirical.discovery import backbone
+from empirical.discovery.steps import with_discovery
+
+SIZES = {"train": 400, "test": 500}  # as in a default audit
+PROBES = [(0.95, 0.01), (0.9, 0.1), (None, 0.01), (None, 0.1)]  # r in training (None is balanced), and C
+
+
+def folders(root: Path) -> Iterator[tuple[str, Pool, float | None]]:
+    """Each with the r of its images."""
+    birds, lesions = dealt(unused(data.waterbirds(root))), dealt(data.ham10000(root, ("bkl", "bcc"), data.CLINICS[:2]))
+    yield "Waterbirds", birds, 0.9
+    yield "Waterbirds", birds, None
+    yield "Waterbirds, watermark", planted(birds, data.watermark), 0.9
+    yield "PACS, guitar, horse and house", dealt(data.pacs(root, ("guitar", "horse", "house"), data.STYLES[:3])), 0.9
+    yield "PACS, horse and house", dealt(data.pacs(root, ("horse", "house"), ("cartoon", "photo"))), None
+    yield "HAM10000, bkl and bcc", lesions, 0.9
+    yield "HAM10000, bkl and bcc", lesions, None
+    one_clinic = dealt(data.ham10000(root, ("akiec", "bkl"), ("rosendahl",)))
+    yield "HAM10000, akiec and bkl, colour cast", planted(one_clinic, data.colour_cast), 0.9
+    yield "ColorMNIST, 3 and 5", dealt(data.colormnist((3, 5))), 0.9
+    yield "ColorMNIST, 4 and 9", dealt(data.colormnist((4, 9))), None
+
+
+def unused(pool: Pool) -> Pool:
+    """Without the first images of each group, which are all that `benchmarks.discovery` takes."""
+    place = pool.table.groupby(["part", "y", "env"]).cumcount()
+    return replace(pool, table=pool.table[place >= np.where(pool.table.part == "train", 300, 160)])
+
+
+def dealt(pool: Pool) -> Pool:
+    """In a new order, with the sources dealt out to `train` and `test` alone."""
+    part = generator("held out").choice(list(SIZES), pool.table.source.max() + 1, p=[0.45, 0.55])[pool.table.source]
+    return replace(pool, table=pool.table.assign(part=part).sample(frac=1, random_state=0))
+
+
+def planted(pool: Pool, change: Callable) -> Pool:
+    """Of groups of equal size, so that the old environment says nothing of the class."""
+    groups = pool.table.groupby(["part", "y", "env"])
+    table = groups.head(groups.size().min()).sample(frac=1, random_state=0)
+    return data.changed_at_random(pool, table, change, 0.25 + 0.5 * table.y.to_numpy())
+
+
+def sample(pool: Pool, part: str, r: float | None) -> pd.DataFrame:
+    """Where a group has too few images, all groups shrink, so that r holds."""
+    table, counts = pool.table[pool.table.part == part], pool.counts(SIZES[part], r)
+    share = min(1, (pd.crosstab(table.y, table.env).to_numpy() / counts).min())
+    return pool.take(part, np.rint(share * counts))
+
+
+def probe(pool: Pool, r: float | None, c: float) -> Model:
+    table = sample(pool, "train", r)
+    return models.probe(RESNET50, RESNET50.features(data.image_set(pool, table, PREPROCESSING)), table.y.to_numpy(), c)
+
+
+def main(root: Path) -> None:
+    totals: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
+    for name, pool, r in folders(root):
+        task = with_discovery(data.as_task(pool, *(sample(pool, part, r) for part in SIZES), PREPROCESSING), ASKED)
+        print(f"{name}, at r = {r or 'even'}: {len(task.test)} test images in {len(task.envs)} environments")
+        for trained_at, c in PROBES:
+            verdict = audit(probe(pool, trained_at, c), task)
+            totals[trained_at is not None][verdict.answer] += 1
+            print(f"    trained at r = {trained_at or 'even'}, C = {c}: {brief(verdict)}", flush=True)
+    print(f"With a short-cut: {dict(totals[True])}. Without: {dict(totals[False])}.")
+
+
+if __name__ == "__main__":
+    with patch.object(backbone, "tokens", models.tokens), warnings.catch_warnings(action="ignore"):
+        main(Path(sys.argv[1]).absolute())
