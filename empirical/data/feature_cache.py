@@ -31,20 +31,28 @@ class Embedded(Images):
 
 
 def embedded(images: Images, backbone: str, width: int, embed: Embed) -> Embedded:
-    """`backbone` is a fingerprint of `embed`. All the originals are embedded, since another r or seed draws others."""
+    features = of_all_originals(images, backbone, np.zeros(width, np.float32), embed)
+    return Embedded(images.originals, images.rows, images.resizer, features[:, None, None])
+
+
+def of_all_originals(images: Images, backbone: str, like: np.ndarray, embed: Embed) -> np.ndarray:
+    """What `embed` gives for each original, since another r or seed draws others.
+
+    `backbone` is a fingerprint of `embed`, and `like` has the shape and type of what it gives for one image.
+    """
     family = fingerprint(backbone, images.originals.kind, images.resizer.key)
     if images.resizer.is_transform:  # what it does on these very images counts too
         family = fingerprint(family, sample_digest(images.originals, np.arange(len(images.originals)), images.resizer))
     entry = cache.entry(f"features-{family}-{images.originals.fingerprint}")
     with FileLock(entry / "lock"):
-        store = _Store.open(entry) or _Store.create(entry, images.originals.ids, width)
+        store = _Store.open(entry) or _Store.create(entry, images.originals.ids, like)
         if not store.done[images.rows].all():
             for other in entry.parent.glob(f"features-{family}-*"):  # of a folder before images were added to it, say
                 store.take_from(_Store.open(other))
             _fill(store, images, embed)
     if not store.done[images.rows].all():
         images.pixels()  # refuses the broken files
-    return Embedded(images.originals, images.rows, images.resizer, store.features[:, None, None])
+    return store.features
 
 
 @dataclass(frozen=True)
@@ -64,11 +72,11 @@ class _Store:
         return cls(ids, features, done)
 
     @classmethod
-    def create(cls, entry: Path, ids: np.ndarray, width: int) -> "_Store":
+    def create(cls, entry: Path, ids: np.ndarray, like: np.ndarray) -> "_Store":
         rows = np.ascontiguousarray(ids).reshape(len(ids), -1)
         ids = rows.view(f"V{rows[0].nbytes}").ravel()
         done = open_memmap(entry / "done.npy", "w+", bool, (len(ids),))
-        features = open_memmap(entry / "features.npy", "w+", np.float32, (len(ids), width))
+        features = open_memmap(entry / "features.npy", "w+", like.dtype, (len(ids), *like.shape))
         with atomic(entry / "ids.npy") as partial:
             np.save(partial, ids)
         return cls(ids, features, done)

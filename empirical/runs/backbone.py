@@ -1,5 +1,6 @@
 """A probe's frozen backbone: the pretrained network below its head."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -42,15 +43,10 @@ class Backbone:
 
     def on_features(self, task: TaskData) -> TaskData:
         """The task with each image replaced by its features."""
-        shown = task.preprocessing, task.test.images.resizer.key
-        if shown not in self.fingerprints:
-            self.fingerprints[shown] = self._fingerprint(task)
-        key, width = self.fingerprints[shown], self.classifier.last_weight.shape[1]
+        key, width = self.key(task), self.classifier.last_weight.shape[1]
 
         def embed(images: Images) -> np.ndarray:
-            no_labels = dict.fromkeys(["y", "env", "weight", "source"], np.zeros(len(images), np.int64))
-            batches = Batches(ImageSet(images=images, attributes={}, **no_labels), task.preprocessing, self.device)
-            return score({}, self.subject, (batch.x for batch in batches)).features
+            return score({}, self.subject, self.inputs(images, task.preprocessing)).features
 
         def converted(value: Any) -> Any:
             if isinstance(value, ImageSet):
@@ -60,6 +56,18 @@ class Backbone:
             return {name: converted(each) for name, each in value.items()} if isinstance(value, dict) else value
 
         return replace(converted(task), preprocessing=AS_THEY_ARE)
+
+    def key(self, task: TaskData) -> str:
+        """Under which the cache keeps what it makes of the task's images."""
+        shown = task.preprocessing, task.test.images.resizer.key
+        if shown not in self.fingerprints:
+            self.fingerprints[shown] = self._fingerprint(task)
+        return self.fingerprints[shown]
+
+    def inputs(self, images: Images, preprocessing: Preprocessing) -> Iterator[Tensor]:
+        no_labels = dict.fromkeys(["y", "env", "weight", "source"], np.zeros(len(images), np.int64))
+        batches = Batches(ImageSet(images=images, attributes={}, **no_labels), preprocessing, self.device)
+        return (batch.x for batch in batches)
 
     def write_head(self, folder: Folder, head: nn.Linear) -> None:
         """The run keeps the head alone, and what is needed to know the backbone again."""

@@ -72,6 +72,8 @@ def assemble(task: Task, splits: Splits, asked: list[Request], as_listed: bool) 
         for_ood = resizer(replace(preprocessing, resize=size)) if size else usual
         if not controlled:
             chosen = chosen[sample(len(chosen), RELEASED_OOD_SIZE, "released")]
+        if splits.largest_ood:
+            chosen = chosen[sample(len(chosen), splits.largest_ood, "largest")].alone()
         data = image_set(f"OOD {name!r}", chosen, half, resize=for_ood)
         seen = resolution(data.images.sizes(), test.images.sizes(), preprocessing)
         ood[name] = OODSet(

@@ -75,7 +75,7 @@ def _name(request: Request, asked: list[Request]) -> str:
 def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
     spec = request.spec
     if request.folder:
-        chosen = _folder(Path(spec), splits.envs, compared=True)
+        chosen = read_folder(Path(spec), splits.envs, compared=True)
         same, near = find_duplicates([chosen.originals])
         tell_of_near_duplicates(chosen.originals, same, near)
         return replace(chosen, source=near)
@@ -84,10 +84,10 @@ def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
     place = STANDARD_OOD[spec].locate(data_dir)
     if Path(spec).is_dir() and not place.resolve().is_relative_to(Path(spec).resolve()):
         warnings.warn(f"{spec} means the standard set in {place}. For the folder, write ./{spec}.", stacklevel=2)
-    return _svhn(place / STANDARD_OOD[spec].marks[0]) if spec == "svhn" else _folder(place, ())
+    return _svhn(place / STANDARD_OOD[spec].marks[0]) if spec == "svhn" else read_folder(place, ())
 
 
-def _folder(folder: Path, envs: tuple[str, ...], compared: bool = False) -> Selection:
+def read_folder(folder: Path, envs: tuple[str, ...], compared: bool = False) -> Selection:
     """An image's environment is known if a folder around it, up to the one given, is named after one."""
     paths = images_in(folder)
     index = {name.casefold(): env for env, name in enumerate(envs)}

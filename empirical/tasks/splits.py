@@ -79,3 +79,4 @@ class Splits(Description):
     own_ood: dict[str, Callable[[], Selection]]  # makes each of the task's own OOD sets
     swaps: dict[str, Selection] = field(default_factory=dict)
     ood_resize: dict[str, Any] = field(default_factory=dict)  # by type, where the released code has another `resize`
+    largest_ood: int | None = None  # a larger OOD set is sampled down to so many images

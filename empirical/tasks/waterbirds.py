@@ -51,7 +51,7 @@ class Waterbirds(Task):
             birds, detail = len(train) + len(val) + len(test), f"{PLACES.locate(settings.data_dir).name} backgrounds, "
             origin = test.originals.fingerprint
         else:
-            everything, split, used = _read(WATERBIRDS.locate(settings.data_dir))
+            everything, split, used = read_birds(WATERBIRDS.locate(settings.data_dir))
             train, val, test = (everything[split == code] for code in range(3))
             if r != OFFICIAL_R:
                 train, val = _resample(everything[split < 2], r, settings.seed).hold_out(settings.seed)
@@ -75,7 +75,7 @@ class Waterbirds(Task):
         )
 
 
-def _read(folder: Path) -> tuple[Selection, np.ndarray, list[str]]:
+def read_birds(folder: Path) -> tuple[Selection, np.ndarray, list[str]]:
     """All the images, the split of each, and the backgrounds that they use."""
     table = read_table(folder / "metadata.csv", ("img_filename", "y", "split", "place", "place_filename"))
 
