@@ -38,4 +38,15 @@ def growing_data(device: str) -> Iterator[Row]:
             yield Row(work, seconds, peak=peak)
 
 
-BENCHMARKS = [table_4, one_run, growing_data]
+def many_classes(device: str) -> Iterator[Row]:
+    for classes in 100, 1000:
+        with tempfile.TemporaryDirectory() as out:
+            manifest = write_manifest(Path(out) / "data", 3 * classes, (32, 32), classes, others=100)
+            options = f"--weights none --input-size 32 --epochs 1 --device {device}"
+            seconds, peak = time_and_memory("empirical", "run", "--dataset", manifest, "--out", out, *options.split())
+            stored = sum(file.stat().st_size for file in Path(out).rglob("gram-*/*")) / 1e6
+            work = f"spood empirical run: {classes:,} classes, five detectors; gram stores {stored:.0f} MB"
+            yield Row(work, seconds, peak=peak)
+
+
+BENCHMARKS = [table_4, one_run, growing_data, many_classes]

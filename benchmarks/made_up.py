@@ -16,7 +16,7 @@ def write_manifest(folder: Path, n: int, size: tuple[int, int], classes: int = 2
     def draw(index: int) -> list[object]:
         rng = np.random.default_rng(index)
         Image.fromarray(rng.integers(256, size=(12, 16, 3), dtype=np.uint8)).resize(size).save(folder / f"{index}.jpg")
-        label = "" if splits[index].endswith("spurious") else rng.integers(classes)
+        label = "" if splits[index].endswith("spurious") else index % classes if index < n else rng.integers(classes)
         return [f"{index}.jpg", splits[index], label, "" if splits[index] == "nonspurious" else rng.integers(2)]
 
     with ThreadPoolExecutor() as pool, (folder / "made-up.csv").open("w", newline="") as file:

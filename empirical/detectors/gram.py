@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from empirical.detectors.gram_rows import gram_rows
 from empirical.detectors.subject import Outputs, Subject
 from theory.support.errors import listing
 
-Ranges = dict[str, Tensor]  # for each tap, the least and the greatest values: (2, classes, orders x channels)
+MOST_CLASSES_IN_FULL = 100  # with more, the ranges are rounded to bfloat16: ResNet-18's take 0.84 MB for each class
 
 
 class Gram(Detector):
@@ -29,18 +28,15 @@ class Gram(Detector):
         return subject.gram_taps
 
     def passes(self, subject: Subject) -> Passes:
-        self.ranges: Ranges = {}
-        counts = yield Pass("train", partial(_widen, self.ranges, False))
+        self.ranges: dict[str, Tensor] = {}  # each tap's least and greatest values: (2, classes, orders x channels)
+        counts = yield Pass("train", self._widen_by_prediction)
         predicted, labelled = torch.stack(counts).sum(0) > 0
         if unpredicted := (labelled & ~predicted).nonzero().flatten().tolist():
             message = f"No training image is predicted as class {listing(unpredicted)}; gram takes its range by label."
             warnings.warn(message, stacklevel=2)
-            by_label: Ranges = {}
-            yield Pass("train", partial(_widen, by_label, True))
-            for tap, bounds in self.ranges.items():
-                bounds[:, unpredicted] = by_label[tap][:, unpredicted]
+            yield Pass("train", lambda out: self._widen(out, out.y, ~predicted[out.y]))
         if absent := (~labelled & ~predicted).nonzero().flatten().tolist():
-            for low, high in self.ranges.values():
+            for low, high in map(_as_floats, self.ranges.values()):
                 low[absent], high[absent] = low.amin(0), high.amax(0)
         val = torch.cat((yield Pass("val", self._deviations)))
         self.weights = -1 / (val.mean(0) + 1e-7)
@@ -55,21 +51,36 @@ class Gram(Detector):
         deviations = {}
         for tap, bounds in self.ranges.items():
             v = gram_rows(out.taps[tap]).flatten(1)
-            low, high = (bound.index_select(0, predicted) for bound in bounds)
+            low, high = (bound.index_select(0, predicted).to(v.dtype) for bound in _as_floats(bounds))
             nearest = torch.clamp(v, low, high, out=low)
             deviations[tap] = v.sub_(nearest).div_(nearest.add_(1e-6).abs_().clamp_(min=1e-13)).abs_().sum(1)
         return torch.stack([deviations[tap] for tap in out.subject.gram_taps], 1) / confidence[:, None]
 
+    def _widen_by_prediction(self, out: Outputs) -> Tensor:
+        """Returns the number of the batch's images in each class, by prediction and by label."""
+        predicted = out.logits.argmax(1)
+        self._widen(out, predicted)
+        return torch.stack([membership(each, out.logits.shape[1]).sum(0) for each in (predicted, out.y)])
 
-def _widen(ranges: Ranges, by_label: bool, out: Outputs) -> Tensor:
-    """Stretch the ranges over a batch, and count its images by predicted class and by label."""
-    classes, predicted = out.logits.shape[1], out.logits.argmax(1)
-    for tap in dict.fromkeys(out.subject.gram_taps):
-        v = gram_rows(out.taps[tap]).flatten(1)
-        if tap not in ranges:
-            empty = v.new_full((classes, v.shape[1]), torch.inf)
-            ranges[tap] = torch.stack([empty, -empty])
-        index = (out.y if by_label else predicted)[:, None].expand_as(v)
-        ranges[tap][0].scatter_reduce_(0, index, v, "amin")
-        ranges[tap][1].scatter_reduce_(0, index, v, "amax")
-    return torch.stack([membership(each, classes).sum(0) for each in (predicted, out.y)])
+    def _widen(self, out: Outputs, class_of: Tensor, images: Tensor | slice = slice(None)) -> None:
+        """Stretch the range of each of those images' class until it holds the image."""
+        for tap in dict.fromkeys(out.subject.gram_taps):
+            v = gram_rows(out.taps[tap]).flatten(1)[images]
+            if tap not in self.ranges:
+                self.ranges[tap] = _empty_ranges(v, out.logits.shape[1])
+            low, high = _as_floats(self.ranges[tap])
+            v, index = v.to(low.dtype), class_of[images, None].expand_as(v)
+            low.scatter_reduce_(0, index, v, "amin")
+            high.scatter_reduce_(0, index, v, "amax")
+
+
+def _empty_ranges(v: Tensor, classes: int) -> Tensor:
+    rounded = classes > MOST_CLASSES_IN_FULL
+    bounds = v.new_full((2, classes, v.shape[1]), torch.inf, dtype=torch.bfloat16 if rounded else v.dtype)
+    bounds[1] = -torch.inf
+    return bounds.view(torch.int16) if rounded else bounds
+
+
+def _as_floats(bounds: Tensor) -> Tensor:
+    """A view. Rounded ranges are held as their bits, since they are saved through NumPy, which has no bfloat16."""
+    return bounds.view(torch.bfloat16) if bounds.dtype == torch.int16 else bounds
