@@ -1,8 +1,8 @@
 """`spood empirical detect`: screening new images with a finished run."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Moved = Annotated[str | None, typer.Option(help="The run's own code, if it now lies elsewhere.")]
+Keep = Annotated[float, typer.Option(help="The share of ID images to keep, of each class in each environment.")]
+Overall = Annotated[
+    bool,
+    typer.Option("--overall", help="Keep that share only of all images together, which may turn rare groups away."),
+]
 
 
 @app.command(epilog="Example: spood empirical detect runs/RUN new_images/ --detectors energy")
@@ -24,33 +29,59 @@ def detect(
     run: Annotated[Path, typer.Argument(help="One run folder.")],
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
+    keep: Keep = 0.95,
+    overall: Overall = False,
     device: Annotated[str, typer.Option(help=DECLARED["device"].help)] = Settings.device,
     arch: Annotated[str | None, typer.Option("--model", "--arch", help="The run's model, if it has moved.")] = None,
     transform: Moved = None,
     trust_code: TrustCode = False,
     json: Json = False,
 ) -> None:
-    """Accept or reject new images, at the threshold that keeps 95% of the run's validation images."""
+    """Accept or reject new images, at a threshold that keeps 95% of each class in each environment."""
     from empirical.store.run import open_run
 
     names = [name.strip() for name in detectors.split(",") if name.strip()]
     moved = {name: text for name, text in {"arch": arch, "transform": transform}.items() if text}
-    found = empirical.detect(open_run(run), images, names, device, trust_code=trust_code, **moved)
+    opened = open_run(run)
+    found = empirical.detect(opened, images, names, device, keep=keep, overall=overall, trust_code=trust_code, **moved)
     if json:
-        unjudged = [{"path": path, "reason": reason} for path, reason in found.unjudged.items()]
-        print_json({"detections": [asdict(row) for row in found], "unjudged": unjudged})
+        print_json(_as_json(found))
     else:
+        _print_promise(found)
         _print_verdicts(found)
     if not found:
         raise typer.Exit(1)
+
+
+def _as_json(found: "Verdicts") -> dict[str, Any]:
+    from theory.conformal import json_score
+
+    return {
+        "calibrations": {
+            name: {key: value for key, value in each.to_json().items() if key not in ("scores", "levels")}
+            for name, each in found.calibrations.items()
+        },
+        "detections": [
+            asdict(row) | {"score": json_score(row.score), "threshold": json_score(row.threshold)} for row in found
+        ],
+        "unjudged": [{"path": path, "reason": reason} for path, reason in found.unjudged.items()],
+    }
+
+
+def _print_promise(found: "Verdicts") -> None:
+    """It is the same for every detector, but for a caveat."""
+    calibrations = list(found.calibrations.values())
+    caveats = [each.caveat for each in calibrations if each.caveat]
+    print(replace(calibrations[0], caveat="").promise, *caveats, sep="\n", end="\n\n")
 
 
 def _print_verdicts(found: "Verdicts") -> None:
     rows = []
     for row in found:
         verdict = "accept" if row.accepted else "reject"
-        rows.append([row.path, row.prediction, row.detector, verdict, f"{row.score:.6g}", f"{row.threshold:.6g}"])
-    columns = ["image", "prediction", "detector", "verdict", "score", "threshold"]
+        numbers = f"{row.score:.6g}", f"{row.threshold:.6g}", f"{row.p_value:.3g}"
+        rows.append([row.path, row.prediction, row.detector, verdict, *numbers])
+    columns = ["image", "prediction", "detector", "verdict", "score", "threshold", "p-value"]
     if rows:
         print_table("A score at or above the threshold is accepted as in-distribution", columns, rows, labels=4)
     if found.unjudged:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from .detect import Keep, Overall
 from .output import Json, TrustCode, print_json
 
 app = typer.Typer()
@@ -36,6 +37,8 @@ def report(
     pictures: Annotated[
         bool, typer.Option("--pictures", help="Show images of private or restricted data too.")
     ] = False,
+    keep: Keep = 0.95,
+    overall: Overall = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
@@ -51,7 +54,8 @@ def report(
     with importing_quickly():
         from empirical.report.page import write_report
 
-    page = write_report(opened, out or runs[0] / "report", baseline=baseline, private_pictures=pictures)
+    out = out or runs[0] / "report"
+    page = write_report(opened, out, baseline=baseline, private_pictures=pictures, keep=keep, overall=overall)
     if as_json:
         print_json({"page": page, "runs": len(opened)})
     else:

@@ -23,6 +23,7 @@ class Plan:
     classes: tuple[str, ...] = ("landbird", "waterbird")
     envs: tuple[str, ...] = ("land", "water")
     counts: object = 100  # test images per group: a number, or classes x environments
+    val_counts: object = None  # the same for validation images, if there are any
     margin: float = 4.0
     shift: float = 1.0
     noise: float = 2.0
@@ -80,6 +81,8 @@ def write_run(folder: Path, **changes) -> Run:
     if plan.blur is not None:
         ood["textures"] |= {"control": "blurred", "native_size": [8, 8]}
         sets["blurred"] = sets[test]
+    if plan.val_counts is not None:
+        sets["val"] = made_up_outputs(plan, rng, plan.val_counts, plan.margin)
     results = _score(Folder(folder), plan, rng, sets, test, ood)
 
     swaps = {"id": "swaps-id", "spurious": "swaps-spurious"} if plan.swaps else {}
@@ -97,7 +100,7 @@ def write_run(folder: Path, **changes) -> Run:
     ]
     evaluation = {
         "half": plan.half,
-        "val": None,
+        "val": "val" if "val" in sets else None,
         "test": test,
         "swaps": swaps,
         "ood": ood,
@@ -151,7 +154,7 @@ def _score(folder, plan, rng, sets, test, ood):
         scores = {}
         for key, outputs in sets.items():
             top = np.sort(outputs.logits, axis=1)
-            scores[key] = top[:, -1] - top[:, -2] + skill * ((key == test) + rng.normal(0, 0.1, len(top)))
+            scores[key] = top[:, -1] - top[:, -2] + skill * ((key in (test, "val")) + rng.normal(0, 0.1, len(top)))
             if plan.blur is not None and key in (ood["textures"]["set"], "blurred"):
                 scores[key] -= plan.blur
             folder.write_scores(fingerprint(detector), key, scores[key])

@@ -46,6 +46,7 @@ class Calibration:
     groups: tuple[Promise, ...]
     scores: tuple[float, ...]  # ascending: where the p-value steps up
     levels: tuple[float, ...]  # the p-value below the first of those scores, and from each of them on
+    caveat: str = ""  # why the promise may not hold exactly
 
     def p_values(self, scores: ArrayLike) -> Floats:
         """An image of a group with enough sources has a p-value of t or less with a chance of at most t.
@@ -74,11 +75,10 @@ class Calibration:
             words.append(f"The promise is only {listing(rates)}.")
         if absent:
             words.append(f"There are none, and so no promise, for {listing(absent)}.")
-        return " ".join(words)
+        return " ".join([*words, self.caveat]).strip()
 
     def to_json(self) -> dict[str, Any]:
-        """JSON has no infinity, so that is written as "inf" or "-inf"."""
-        threshold, *scores = (each if math.isfinite(each) else str(each) for each in (self.threshold, *self.scores))
+        threshold, *scores = map(json_score, (self.threshold, *self.scores))
         lists = {"groups": list(map(asdict, self.groups)), "scores": scores, "levels": list(self.levels)}
         return {"promise": self.promise} | asdict(self) | {"threshold": threshold} | lists
 
@@ -92,7 +92,13 @@ class Calibration:
             groups=tuple(Promise(**group) for group in stored["groups"]),
             scores=tuple(map(float, stored["scores"])),
             levels=tuple(stored["levels"]),
+            caveat=stored["caveat"],
         )
+
+
+def json_score(score: float) -> float | str:
+    """JSON has no infinity, so that is written as "inf" or "-inf", which `float` reads back."""
+    return score if math.isfinite(score) else str(score)
 
 
 def sources_needed(keep: float = TPR) -> int:

@@ -1,5 +1,6 @@
 """The threshold that is deployed with a run's detector, from its stored validation scores."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -17,12 +18,13 @@ def calibration(run: Run, detector: str, keep: float = TPR, *, overall: bool = F
     check_threshold(run, keep)
     assert run.val
     scores, val, data = run.val.scores(detector), run.val.outputs, run.data
-    if overall:
-        return calibrate(scores, None, val.source, keep)
     pairs = product(range(len(data.classes)), range(len(data.envs)) or [UNKNOWN])
     expected = [group_name(data, y, env) for y, env in pairs]
     groups = [group_name(data, y, env) for y, env in zip(val.y.tolist(), val.env.tolist(), strict=True)]
-    return calibrate(scores, groups, val.source, keep, expected)
+    found = calibrate(scores, None if overall else groups, val.source, keep, () if overall else expected)
+    if "val" in run.needs(detector):
+        return replace(found, caveat=f"For {detector}, which was tuned on the validation images, this is approximate.")
+    return found
 
 
 def group_name(data: DataFacts, y: int, env: int) -> str:

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from empirical.analysis.calibration import group_name
 from empirical.analysis.figures import outside_tiny_groups
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import UNKNOWN
+from empirical.store.run import Run
 
 Shares = dict[tuple[str, str], dict[str, list[float]]]  # by group and then by detector, a share for each seed
 
@@ -33,6 +35,13 @@ def accepted(results: pd.DataFrame) -> Shares:
         for _, env, share in _shares(kept, np.zeros_like(ood.env), ood.env, ood.weight):
             shares[row.ood_set, "none known" if env == UNKNOWN else row.run.data.envs[env]][row.detector].append(share)
     return shares
+
+
+def rejected_by_group(run: Run, detector: str, threshold: float) -> dict[str, float]:
+    """Of the test images, under the names that a calibration gives the groups."""
+    test = run.test.outputs
+    shares = _shares(run.test.scores(detector) < threshold, test.y, test.env, test.weight)
+    return {group_name(run.data, y, env): share for y, env, share in shares}
 
 
 def _shares(chosen: np.ndarray, y: np.ndarray, env: np.ndarray, weight: np.ndarray) -> Iterator[tuple[int, int, float]]:

@@ -1,10 +1,16 @@
-"""Is a detector fit to ship with a network? It must stop the OOD images, and no group of ID images may pay for that."""
+"""Is a detector fit to ship with a network? It must stop the OOD images, and no group of ID images may pay for that.
+
+It is judged at the threshold that would be deployed. A run with too few validation images has none, and is judged at
+the threshold of FPR95.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaincinv
 
+from empirical.analysis.calibration import calibration, has_threshold
 from empirical.analysis.findings import MOST_ACCEPTED
 from empirical.data.groups import FEW, group_numbers
 from empirical.data.image_sets import UNKNOWN
@@ -12,16 +18,16 @@ from empirical.store.results import figures
 from empirical.store.run import Run
 from empirical.store.schema import Result, SetOutputs
 from empirical.tasks.ood import EMPTIED
-from theory.metrics import threshold
+from theory.metrics import TPR, threshold
 
-MOST_REJECTED = 0.25  # of any group of ID images, while 5% of them all are
+MOST_REJECTED = 0.25  # of any group of ID test images
 MOST_EMPTIED = 0.05  # accepted, if no real spurious set is there: up to about 20 points more of that gets through
 TOO_FEW, UNCONFIRMED = "too few images to tell", "not confirmed on real images"
 
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The share of an OOD set that gets through while 95% of the ID images do."""
+    """The share of an OOD set that gets through."""
 
     spurious: bool
     emptied: bool
@@ -43,6 +49,8 @@ class Fitness:
     detector: str
     accepted: dict[str, Acceptance]  # by OOD set, for those that it may be judged by
     rejected: Rejection | None  # the group that it rejects most, if any is large enough to tell
+    kept: float  # of all ID test images
+    promise: str | None  # of the deployed threshold; None if the run has none
 
     @property
     def most_accepted(self) -> float:
@@ -64,18 +72,20 @@ class Fitness:
         return None
 
 
-def fitness(run: Run, fitted_on_emptied: Collection[str] = ()) -> list[Fitness]:
-    """Of each detector, the fit ones first and then by how much gets through.
-
-    One that was fitted against emptied images has learnt the traces of removal, so those images do not judge it.
-    """
+def fitness(run: Run, fitted_on_emptied: Collection[str] = (), keep: float = TPR) -> list[Fitness]:
+    """Of each detector, the fit ones first and then by how much gets through."""
 
     def of(detector: str) -> Fitness:
-        results = [result for result in run.results if result.detector == detector]
-        if detector in fitted_on_emptied:
-            results = [result for result in results if run.ood[result.ood_set].spec != EMPTIED]
-        accepted = {result.ood_set: _acceptance(run, result) for result in results}
-        return Fitness(detector, accepted, _most_rejected(run, detector) if results else None)
+        results = [each for each in run.results if each.detector == detector and run.may_judge(detector, each.ood_set)]
+        if has_threshold(run, keep):
+            deployed = calibration(run, detector, keep)
+            least, promise = deployed.threshold, deployed.promise
+            accepted = {each.ood_set: _as_deployed(run, each, least) for each in results}
+        else:
+            least, promise = threshold(run.test.scores(detector), run.test.outputs.weight), None
+            accepted = {each.ood_set: _as_fpr95(run, each) for each in results}
+        rejected = _most_rejected(run, detector, least) if results else None
+        return Fitness(detector, accepted, rejected, run.test.accepted(detector, least), promise)
 
     return sorted(map(of, run.detectors), key=lambda each: (each.objection is not None, each.most_accepted))
 
@@ -91,8 +101,24 @@ def out_of_place(outputs: SetOutputs, favours: list[int]) -> np.ndarray:
     return (favoured != UNKNOWN) & (favoured != outputs.y)
 
 
-def _acceptance(run: Run, result: Result) -> Acceptance:
-    """A detector gets no credit for noticing a resolution, or the traces that removing an object leaves."""
+def _as_deployed(run: Run, result: Result, least: float) -> Acceptance:
+    """A detector gets no credit for noticing a resolution, or the traces that removing an object leaves.
+
+    So where ID images were treated as the OOD images were, the threshold is lowered until it keeps as many of those.
+    """
+    detector, ood = result.detector, run.ood[result.ood_set]
+    pairs = [run.matched(detector, result.ood_set), (ood.control, ood) if ood.spec == EMPTIED else None]
+    shares, kept = [ood.accepted(detector, least)], run.test.accepted(detector, least)
+    for inside, outside in filter(None, pairs if kept else []):
+        lowered = min(least, threshold(inside.scores(detector), inside.outputs.weight, kept))
+        shares.append(outside.accepted(detector, lowered))
+    share, size = max(shares), ood.effective_size
+    at_most = betaincinv(share * size + 1, (1 - share) * size, 0.975) if share < 1 else 1  # Clopper and Pearson's
+    return Acceptance(ood.type == "spurious", ood.spec == EMPTIED, share, float(at_most))
+
+
+def _as_fpr95(run: Run, result: Result) -> Acceptance:
+    """Likewise without that credit."""
     ood, share, interval = run.ood[result.ood_set], result.fpr95, result.fpr95_ci
     if result.matched_fpr95 is not None and result.matched_fpr95_ci:
         share, interval = result.matched_fpr95, result.matched_fpr95_ci
@@ -103,10 +129,9 @@ def _acceptance(run: Run, result: Result) -> Acceptance:
     return Acceptance(ood.type == "spurious", ood.spec == EMPTIED, share, interval[1])
 
 
-def _most_rejected(run: Run, detector: str) -> Rejection | None:
+def _most_rejected(run: Run, detector: str, least: float) -> Rejection | None:
     """Groups that are too small to tell by themselves are mostly out of place, and count together."""
-    scores, test = run.test.scores(detector), run.test.outputs
-    rejected = scores < threshold(scores, test.weight)
+    test, rejected = run.test.outputs, run.test.scores(detector) < least
     _, first, group, sizes = np.unique_all(group_numbers(test.y, test.env))
     shares = np.bincount(group, rejected) / sizes
     found = [

@@ -62,6 +62,11 @@ def percent_spread(spread: Spread | None, mark: str = "", shade: float = 0.0, bo
     return MISSING if spread is None else Number(f"{spread}{mark}", {"mean": spread.mean, "sd": spread.sd}, shade, bold)
 
 
+def mean_percent(by_seed: list[float] | None, darkest: float = math.inf) -> Number:
+    """Shaded in proportion, up to a mean of `darkest`."""
+    return percent_spread(spread := Spread.of(by_seed), shade=spread.mean / darkest) if by_seed else MISSING
+
+
 def plain(value: float | None, form: str = "g") -> Number:
     return MISSING if value is None or math.isnan(value) else Number(format(value, form), {"": value})
 

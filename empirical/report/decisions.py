@@ -1,9 +1,8 @@
 """Whom each detector's threshold falls on."""
 
 from empirical.analysis.decisions import Shares, accepted, rejected
-from empirical.analysis.spread import Spread
 from empirical.analysis.studies import Study
-from empirical.report.content import MISSING, Number, ReportTable, Section, percent_spread
+from empirical.report.content import Number, ReportTable, Section, mean_percent
 
 
 def decisions(study: Study) -> Section:
@@ -12,11 +11,9 @@ def decisions(study: Study) -> Section:
         return Section("", [])
 
     def table(name: str, title: str, first_column: str, shares: Shares, darkest: float) -> ReportTable:
-        def number(by_seed: list[float] | None) -> Number:
-            return percent_spread(spread := Spread.of(by_seed), shade=spread.mean / darkest) if by_seed else MISSING
-
         rows: list[list[str | Number]] = [
-            [*group, *(number(found.get(by)) for by in focus.detectors)] for group, found in shares.items()
+            [*group, *(mean_percent(found.get(by), darkest) for by in focus.detectors)]
+            for group, found in shares.items()
         ]
         return ReportTable(name, title, [first_column, "environment", *focus.detectors], rows)
 
@@ -24,7 +21,7 @@ def decisions(study: Study) -> Section:
     return Section(
         "Who is rejected, and what gets through",
         [
-            f"For {focus.title}, with each detector's threshold keeping 95% of ID test images. A detector that treated "
+            f"For {focus.title}, at the threshold of FPR95, which keeps 95% of ID test images. A detector that treated "
             f"all groups alike would reject 5% of each.{unmatched}",
             table("rejected", "ID images rejected, %", "class", rejected(focus.results), 0.3),
             table("accepted", "OOD images accepted, %", "OOD set", accepted(focus.results), 1.0),

@@ -14,6 +14,7 @@ from empirical.report.closeup import closeup
 from empirical.report.content import Plot, ReportTable, Section, count
 from empirical.report.controls import treatment
 from empirical.report.decisions import decisions
+from empirical.report.deployed import deployed
 from empirical.report.difference import against_baseline
 from empirical.report.formats import frame_as_csv, template, write_plot, write_table, write_text
 from empirical.report.link import link_section
@@ -22,6 +23,8 @@ from empirical.report.provenance import provenance
 from empirical.report.reliance import reliance_section
 from empirical.report.tables import every_result, overview
 from empirical.store.run import Run
+from theory.conformal import sources_needed
+from theory.metrics import TPR
 from theory.support.errors import choose
 
 MOST_STUDIES = 8  # shown in full; any others get a line of the overview, and their rows of results.csv
@@ -30,9 +33,19 @@ WRITTEN = ".report-files"  # lists what the last report wrote, so that the next 
 
 
 def write_report(
-    runs: Sequence[Run], out: Path, *, baseline: str | None = None, private_pictures: bool = False
+    runs: Sequence[Run],
+    out: Path,
+    *,
+    baseline: str | None = None,
+    private_pictures: bool = False,
+    keep: float = TPR,
+    overall: bool = False,
 ) -> Path:
-    """Write `report.html`, `results.csv`, `tables/` and `figures/` in `out`, and return the page's path."""
+    """Write `report.html`, `results.csv`, `tables/` and `figures/` in `out`, and return the page's path.
+
+    `keep` and `overall` say which threshold is deployed, as they do for `detect`.
+    """
+    sources_needed(keep)  # refuses a bad one before anything is written
     studies = sorted(compare(runs), key=lambda study: -len(study.runs))
     if baseline is not None:
         choose("baseline", baseline, dict.fromkeys(name for study in studies for name in study.detectors))
@@ -42,7 +55,7 @@ def write_report(
     with progress("Writing the report", len(studies[:MOST_STUDIES])) as advance:
         for number, study in enumerate(studies[:MOST_STUDIES], start=1):
             prefix = f"{number}-" if len(studies) > 1 else ""
-            chapters.append(_chapter(study, files, prefix, baseline, private_pictures))
+            chapters.append(_chapter(study, files, prefix, baseline, private_pictures, keep, overall))
             advance(1)
     page = template("page.html").render(
         chapters=chapters,
@@ -56,13 +69,16 @@ def write_report(
     return path
 
 
-def _chapter(study: Study, files: "_Files", prefix: str, baseline: str | None, private: bool) -> dict[str, Any]:
+def _chapter(
+    study: Study, files: "_Files", prefix: str, baseline: str | None, private: bool, keep: float, overall: bool
+) -> dict[str, Any]:
     found = reliance(study.focus.runs[0])
     sections: list[Section] = [
         results.against_r(study),
         reliance_section(study, found),
         results.detectors(study, against_baseline(study, baseline) if baseline else []),
         results.objectives(study),
+        deployed(study, keep, overall),
         decisions(study),
         closeup(study),
         pictures(study, private),

@@ -31,7 +31,11 @@ def detectors(study: Study, differences: Sequence[str | ReportTable]) -> Section
     means = where(study.means, objective=study.objectives[0])
     tables = [_table("detectors", "by detector", study, means, "condition", metric) for metric in TITLES]
     matching = [_matching(means)] if means.matched.any() else []
-    return Section("Detectors", [dots_plot(study), *tables, *matching, *differences])
+    unjudged = [
+        f"{name} was fitted against emptied images, so it has no figures on them."
+        for name in dict.fromkeys(name for run in study.runs for name in run.unjudged_on_emptied)
+    ]
+    return Section("Detectors", [dots_plot(study), *tables, *unjudged, *matching, *differences])
 
 
 def objectives(study: Study) -> Section:

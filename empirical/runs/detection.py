@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from empirical.analysis.calibration import check_threshold
+from empirical.analysis.calibration import calibration, check_threshold
 from empirical.code_files import code_digest
 from empirical.data.decoding import decode_batches
 from empirical.data.reading import list_files, printable
@@ -27,6 +27,8 @@ from empirical.store.folder import read_arrays
 from empirical.store.run import Run
 from empirical.training.devices import find_devices
 from empirical.training.inputs import Prepare
+from theory.conformal import Calibration
+from theory.metrics import TPR
 from theory.support.errors import InputError, choose, listing
 
 
@@ -36,16 +38,20 @@ class Verdict:
     prediction: str
     detector: str
     score: float
-    threshold: float  # keeps 95% of the run's validation images
+    threshold: float
     accepted: bool
+    p_value: float  # the lower, the less like the validation images; above 1 - keep if accepted
 
 
 class Verdicts(list[Verdict]):
     """One for each image and detector. `unjudged` says why each of the other files has none."""
 
-    def __init__(self, verdicts: Iterable[Verdict], unjudged: dict[Path, str]) -> None:
+    def __init__(
+        self, verdicts: Iterable[Verdict], unjudged: dict[Path, str], calibrations: dict[str, Calibration]
+    ) -> None:
         super().__init__(verdicts)
         self.unjudged = unjudged
+        self.calibrations = calibrations  # each detector's threshold, and what it promises
 
 
 def detect(
@@ -54,28 +60,32 @@ def detect(
     detectors: Sequence[str] = (),
     device: str = "auto",
     *,
+    keep: float = TPR,
+    overall: bool = False,
     trust_code: bool = False,
     **moved: str,
 ) -> Verdicts:
     """Judge each image, or each image in a folder, by the named detectors or else by all that the run has.
 
+    The thresholds keep a share `keep` of each class in each environment, or if `overall` of all images together.
     `moved` may give `arch` and `transform`, if the code that they named now lies elsewhere.
     """
     if run.network.arch == STORED:
         raise InputError(NO_NETWORK)
     if not run.detectors:
         raise InputError(f"{run.path} has no threshold, for it has no detector. Add one with `spood empirical score`.")
-    check_threshold(run)
+    check_threshold(run, keep)
     here = settings_here(run, ["arch", "transform"], trust_code, device=device, **moved)
     where = find_devices(device)[0]
     names = list(dict.fromkeys(choose("detector", name, run.detectors) for name in detectors or run.detectors))
+    calibrations = {name: calibration(run, name, keep, overall=overall) for name in names}
     by_layers: dict[Settings, dict[str, Detector]] = defaultdict(dict)  # those that read the same share a pass
     for name in names:
         fitted = run.detectors[name]
         settings = replace(here, taps=tuple(fitted.taps or ()), head=fitted.head)
-        by_layers[settings][name] = _restore(run, name, where, trust_code)
+        by_layers[settings][name] = restore_detector(run, name, where, trust_code)
     paths = list_files(images)
-    _check_unrecorded_code(run, here)
+    check_unrecorded_code(run, here)
     preprocessing = replace(run.preprocessing, transform=here.transform)
     classifier, prepare = stored_classifier(run, here, where), Prepare(preprocessing, where)
 
@@ -93,19 +103,18 @@ def detect(
         judged = [path for path in readable if path not in unjudged]
         predictions = [run.data.classes[index] for index in scored.logits.argmax(axis=1)]
         for name, scores in scored.scores.items():
-            threshold = run.detectors[name].threshold
-            assert threshold is not None
-            for path, prediction, value in zip(judged, predictions, scores.tolist(), strict=True):
-                verdicts.append(Verdict(path, prediction, name, value, threshold, value >= threshold))
+            threshold, p_values = calibrations[name].threshold, calibrations[name].p_values(scores).tolist()
+            for path, prediction, value, p_value in zip(judged, predictions, scores.tolist(), p_values, strict=True):
+                verdicts.append(Verdict(path, prediction, name, value, threshold, value >= threshold, p_value))
     verdicts.sort(key=lambda row: (row.path, names.index(row.detector)))
     unjudged = dict(sorted(unjudged.items()))
     if unjudged:
         reasons = listing(f"{printable(path)} ({reason})" for path, reason in unjudged.items())
         warnings.warn(f"No verdict on {len(unjudged):,} of {len(paths):,} files: {reasons}.", stacklevel=2)
-    return Verdicts(verdicts, unjudged)
+    return Verdicts(verdicts, unjudged, calibrations)
 
 
-def _check_unrecorded_code(run: Run, settings: Settings) -> None:
+def check_unrecorded_code(run: Run, settings: Settings) -> None:
     """0.1.0 noted no digest of a network or transform, so these are tried on the run's images, if they are there."""
     if "code" in run.record or not code_in(settings, ["arch", "transform"]):
         return
@@ -119,7 +128,7 @@ def _check_unrecorded_code(run: Run, settings: Settings) -> None:
         raise changed(run, f"What {settings.arch} computes")
 
 
-def _restore(run: Run, name: str, device: torch.device, trust_code: bool) -> Detector:
+def restore_detector(run: Run, name: str, device: torch.device, trust_code: bool) -> Detector:
     fitted = run.detectors[name]
     text = found_here(run, fitted.spec)
     if not (spec := Spec.parse(text)).built_in:

@@ -110,7 +110,7 @@ def _with_results(job: Job, evaluation: Evaluation, earlier: Evaluation) -> Run:
         known.get((detector, name)) or asdict(figures.result(run, detector, name))
         for detector in run.detectors
         for name, ood in run.ood.items()
-        if ood.has_scores(detector) and ood.control.has_scores(detector)
+        if ood.has_scores(detector) and ood.control.has_scores(detector) and run.may_judge(detector, name)
     ]
     filled["follow_rate"] = figures.follow_rate(run.ood.values(), job.task.favours)
     return replace(run, evaluation=filled)

@@ -14,7 +14,7 @@ from empirical.progress import advancing, progress
 from empirical.runs.job import Job
 from empirical.runs.users_code import note_reads
 from empirical.specs import Spec
-from empirical.store.folder import read_arrays, write_arrays
+from empirical.store.folder import read_arrays, write_arrays, write_json
 from empirical.store.schema import SetOutputs
 from empirical.training.inputs import Batches
 from theory.support.errors import InputError
@@ -44,10 +44,10 @@ def score_job(job: Job, subject: Subject, ruled_out: dict[str, str], device: tor
             detector.load_state(read_arrays(files[name]), device)
             continue
         _note_reads(job, name)
+        write_json(folder.needs_file(job.detectors[name].key), detector.needs)
         try:
             write_arrays(files[name], detector.state())
         except InputError:  # it can still score; `detect` says that it was not stored
-            files[name].parent.mkdir(parents=True, exist_ok=True)
             folder.unsaved_file(job.detectors[name].key).touch()
     if val and task.val:
         _store(job, task.val, val)

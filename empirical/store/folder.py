@@ -47,6 +47,9 @@ class Folder:
         """Stands in for the fitted file of a detector whose attributes cannot be stored."""
         return self.fitted_file(key).with_name("not-stored")
 
+    def needs_file(self, key: str) -> Path:
+        return self.fitted_file(key).with_name("needs.json")
+
     def scores_file(self, key: str, image_set: str) -> Path:
         return self.path / "detectors" / key / f"{image_set}.safetensors"
 

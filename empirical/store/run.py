@@ -10,10 +10,11 @@ import numpy as np
 from empirical.data.preprocessing import Preprocessing
 from empirical.data.resolution import resolution
 from empirical.settings import Settings
-from empirical.store.folder import Folder
+from empirical.store.folder import Folder, read_json
 from empirical.store.results import Sides, completed
 from empirical.store.schema import DataFacts, Evaluation, FittedDetector, NetworkFacts, Record, Result
 from empirical.store.sets import StoredOOD, StoredSet
+from empirical.tasks.ood import EMPTIED
 from theory.support.errors import InputError, listing
 
 
@@ -124,6 +125,21 @@ class Run(Folder):
         if ood.resolution == "lower":
             return ood.control, ood
         return (self.test, ood.reduced) if ood.reduced and ood.reduced.has_scores(detector) else None
+
+    def needs(self, detector: str) -> list[str]:
+        """What the detector's class lists under that name. Of 0.1.0's detectors it is known only which read "val"."""
+        fitted = self.detectors[detector]
+        if (file := self.needs_file(fitted.key)).exists():
+            return read_json(file)
+        return ["val"] if fitted.spec.partition("@")[0] in ("mahalanobis", "gram") else []
+
+    def may_judge(self, detector: str, ood_set: str) -> bool:
+        """A detector that was fitted against emptied images has learnt the traces of removal, so those may not."""
+        return not (self.ood[ood_set].spec == EMPTIED and EMPTIED in self.needs(detector))
+
+    @property
+    def unjudged_on_emptied(self) -> list[str]:
+        return [name for name in self.detectors if not all(self.may_judge(name, each) for each in self.ood)]
 
     def scores(self, detector: str, image_set: str) -> np.ndarray:
         return self._set(image_set).scores(detector)

@@ -31,6 +31,10 @@ class StoredSet:
     def scores(self, detector: str) -> np.ndarray:
         return self.folder.read_scores(self.detectors[detector].key, self.fingerprint)
 
+    def accepted(self, detector: str, threshold: float) -> float:
+        """The share of the set whose score reaches the threshold."""
+        return float(np.average(self.scores(detector) >= threshold, weights=self.outputs.weight))
+
     def has_scores(self, detector: str) -> bool:
         return self.folder.scores_file(self.detectors[detector].key, self.fingerprint).exists()
 
