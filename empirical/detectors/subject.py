@@ -117,7 +117,8 @@ class Subject:
         """The pretrained backbone, read at the same layers. Its logits mean nothing."""
         assert self._frozen is not None
         with RandomStream(0).drawing():
-            return Subject(self._frozen().to(self._weight().device), head=self.head, **self._settings)
+            model = self._frozen().to(self._weight().device)
+            return self if model is self.model else Subject(model, head=self.head, **self._settings)
 
     def backbone(self, name: str) -> "Subject":
         """A pretrained network that is shown the same images. Its logits mean nothing."""

@@ -1,7 +1,5 @@
 """A run's networks: the one that it stores, and the one that its training began from."""
 
-from functools import partial
-
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
@@ -50,13 +48,18 @@ def make_subject(
 ) -> Subject:
     """A network that spood trained has a known head, and a frozen backbone if it began from pretrained weights."""
     pretrained = not audit and settings.weights != "none"
+
+    def frozen() -> nn.Module:
+        """A probe's own backbone is unchanged, so one forward pass serves for both."""
+        return classifier.model if settings.probe else _initial_network(folder, settings)
+
     return Subject(
         classifier,
         std=preprocessing.std,
         mean=None if preprocessing.transform else preprocessing.mean,
         taps=settings.taps,
         head=settings.head or (None if audit else classifier.last_linear),
-        frozen=partial(_initial_network, folder, settings) if pretrained else None,
+        frozen=frozen if pretrained else None,
         fast=settings.fast,
     )
 
