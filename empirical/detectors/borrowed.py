@@ -139,6 +139,7 @@ class NNGuide(Borrowed):
     """Energy times the similarity to confident training neighbours (Park, Jung and Teoh, 2023)."""
 
     defaults: ClassVar = {"k": 10}
+    keeps_features = True
 
 
 class DICE(Borrowed):

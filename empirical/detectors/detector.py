@@ -43,6 +43,7 @@ class Detector:
     needs: tuple[str, ...] = ()
     freezable = True  # false if it makes no sense on another network's features
     unsaved: tuple[str, ...] = ()  # attributes that `state` leaves out
+    keeps_features = False  # whether its state may hold features of single training images, which a guard then tells
 
     frozen = False
     frozen_backbone: tuple[str, str] | None = None  # the name and identity of the one that `@frozen=NAME` gives

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from empirical.detectors.detector import SEEDS, Detector, Pass, build
+from empirical.detectors.detector import SEEDS, Detector, Pass
 from empirical.detectors.subject import Outputs, Subject
 from empirical.models.randomness import RandomStream
 from empirical.models.taps import Unsuitable
@@ -107,27 +107,6 @@ def reason(error: Exception) -> str:
     """Why a detector failed, to stand after its name."""
     text = str(error) if isinstance(error, InputError) else f"it failed with {type(error).__name__}: {error}"
     return text.partition("\n")[0].rstrip(".")
-
-
-class Scorer:
-    """One detector on one model. `options` are those of `Subject`.
-
-    >>> Scorer("energy", nn.Flatten()).score(torch.zeros(1, 2)).round(3)
-    array([0.693])
-    """
-
-    def __init__(self, detector: str | Detector, model: nn.Module, **options: Any) -> None:
-        self.name = detector if isinstance(detector, str) else type(detector).__name__
-        self.detector = build(detector) if isinstance(detector, str) else detector
-        self.subject = Subject(model, **options)
-
-    def fit(self, train: BatchSource | None = None, val: BatchSource | None = None) -> Self:
-        fit({self.name: self.detector}, self.subject, train, val)
-        return self
-
-    def score(self, images: BatchSource | Tensor) -> np.ndarray:
-        """Score one batch, or a loader's."""
-        return score({self.name: self.detector}, self.subject, images).scores[self.name]
 
 
 class _Steps:

@@ -16,6 +16,7 @@ class SPROD(Detector):
     """
 
     needs = ("train", "head")
+    keeps_features = True  # a part may have a single member
 
     def fit(self, train: Outputs) -> None:
         classes = [train.features[train.y == label] for label in train.y.unique()]
