@@ -11,6 +11,7 @@ from PIL import Image
 
 from empirical.code_files import code_digest
 from empirical.data.depth import FULL, Depth, Picture
+from empirical.data.resizing import resize_to_array
 from empirical.data.sampling import generator
 from empirical.fingerprint import fingerprint
 from empirical.importing import load
@@ -180,7 +181,7 @@ def _shape(resize: tuple[int, int] | int) -> tuple[int, int]:
 
 
 def _stretch(shape: tuple[int, int], method: Image.Resampling, image: Image.Image) -> np.ndarray:
-    return np.asarray(image.resize(shape[::-1], method))
+    return resize_to_array(image, shape[::-1], method)
 
 
 def _centre_square(
@@ -195,7 +196,7 @@ def _centre_square(
         return start * length / resized, (start + crop) * length / resized
 
     (left, right), (top, bottom) = map(span, image.size)
-    return np.asarray(image.resize((crop, crop), method, (left, top, right, bottom)))
+    return resize_to_array(image, (crop, crop), method, (left, top, right, bottom))
 
 
 def _from_transform(entry: str, depth: Depth, height: int, width: int) -> Resizer:
