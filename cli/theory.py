@@ -288,6 +288,15 @@ def _print_sweep_r(model: "CorrelatedModel", rows: list[dict[str, Any]], target:
         needed = (percent(row["accuracy_needed"], 4) for row in rows)
         body.append([f"accuracy needed for FPR95 {100 * target:g}", *needed])
     print_table(f"The Bayes classifier under MSP (%), a = {model.a:.4g}, tau = {model.tau:.4g}", heads, body)
+    costs = {
+        "fpr95" if model.classes == 2 else "gap_fpr95": "of the test set: spurious OOD accepted (FPR95)",
+        "worst_group_rejected": "    worst group rejected",
+        "skewed_fpr95": "of inputs as correlated as training: accepted",
+        "skewed_worst_group_rejected": "    worst group rejected",
+        "per_group_fpr95": "of every group: accepted",
+    }
+    score = "MSP" if model.classes == 2 else "the top-two gap"
+    print_table(f"A threshold on {score} that keeps 95% (%)", heads, lines(costs))
     for prefix, title in ("finite_", "A finite sample (%)"), ("finite_reweighted_", "The same, reweighted (%)"):
         if body := lines(rates, prefix):
             print_table(title, heads, body)

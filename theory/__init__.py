@@ -12,7 +12,7 @@ __all__, __getattr__ = lazy_names(
         "theory.shortcut": ["find_shortcut", "confident_environment"],
         "theory.sweep": ["sweep_beta", "shortcut_curve"],
         "theory.correlated": ["CorrelatedModel", "sample_correlated", "bayes_logits"],
-        "theory.correlated_rates": ["exact_rates"],
+        "theory.correlated_rates": ["exact_rates", "threshold_costs"],
         "theory.correlated_sweep": ["sweep_r"],
         "theory.finite": ["Regression", "finite_rates"],
         "theory.practice": ["best_fpr95", "reweighted_rates", "accuracy_needed"],

@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 
 from .checks import STANDARD_ERRORS, Check, relative, worst
 from .correlated import CorrelatedModel, CorrelatedSample, bayes_logits, sample_correlated
-from .correlated_rates import SIGNS, CorrelatedRates, exact_fpr95, exact_rates, many_class_rates
+from .correlated_rates import SIGNS, CorrelatedRates, exact_fpr95, exact_rates, many_class_rates, threshold_costs
 from .finite import FittedWeights, Regression, expected_weights
-from .metrics import TPR, Floats, auroc, fpr95
+from .metrics import TPR, Floats, auroc, fpr95, threshold
 from .model import generator
 from .practice import accuracy_needed, best_fpr95, best_score, effective_share, reweighted_rates
 from .sweep import shortcut_curve
@@ -26,7 +26,7 @@ def verify_correlated(seed: int = 0) -> list[Check]:
     rng = generator(seed)
     a, rho, tau, eta = rng.uniform([1.2, 0.75, 0.8, 0.35], [2, 0.95, 1.3, 0.65]).tolist()
     model = CorrelatedModel(a, rho, tau, priors=(1 - eta, eta))
-    return [*_exact(model, rng), *_limits(model), *_practice(model, rng), _finite(rng)]
+    return [*_exact(model, rng), *_limits(model), *_practice(model, rng), _finite(rng), _per_group(model, rng)]
 
 
 def _exact(model: CorrelatedModel, rng: np.random.Generator) -> Iterator[Check]:
@@ -79,6 +79,14 @@ def _finite(rng: np.random.Generator) -> Check:
     found, expected = fitted_weights(model, regression, rng), expected_weights(model, regression)
     error = worst(abs(getattr(found, name) / getattr(expected, name) - 1) for name in ("invariant", "env", "noise"))
     return Check("Finite sample", "the equations give the fitted weights", "regression", error, FINITE_TOLERANCE)
+
+
+def _per_group(model: CorrelatedModel, rng: np.random.Generator) -> Check:
+    test, ood = (sample_correlated(model, SAMPLES, kind, rng) for kind in ("test", "spurious"))
+    inside, outside = (top_two_gap(bayes_logits(model, inputs)) for inputs in (test, ood))
+    groups = [inside[(test.y == y) & (test.g == g)] for y, g in np.ndindex(2, 2)]
+    error = _fpr95_gap(min(groups, key=threshold), outside, threshold_costs(model).per_group_fpr95)
+    return Check("Keeping every group", "its FPR95 is right", "sampling", error, STANDARD_ERRORS)
 
 
 def fitted_weights(model: CorrelatedModel, regression: Regression, rng: np.random.Generator) -> FittedWeights:

@@ -41,9 +41,13 @@ def plot_sweep_r(path: Path, model: CorrelatedModel, rows: Sequence[dict[str, An
                     )
             label_r_axis(axes, {r: f"{r:.10g}" for r in rs})
             axes.set(title=title, ylabel=label, ylim=(-3, 103))
+        per_group = [100 * row["per_group_fpr95"] for row in rows]
+        panels[0].plot(
+            position(rs), per_group, "o:", color=BLUE, markerfacecolor="white", label="Bayes, keeping every group"
+        )
         if model.classes == 2:
             panels[0].axhline(100 * best_fpr95(model), color=BLACK, linestyle=":", label="best possible detector")
-        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
         note = "" if model.classes == 2 else " FPR95's line is for the top-two gap, and its dots are MSP, sampled."
         drawing.suptitle(f"a = {model.a:.3g}, τ = {model.tau:.3g}.{note}", fontsize=9, color=GREY)
 

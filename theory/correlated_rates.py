@@ -1,6 +1,7 @@
 """Exact accuracies and detection rates of the correlated model's Bayes classifier."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit, ndtr
@@ -27,6 +28,16 @@ class CorrelatedRates:
     group_accuracies: list[list[float]]  # classes x environments
 
 
+@dataclass(frozen=True)
+class ThresholdCosts:
+    """What three thresholds do, each of which keeps 95% of something. Inputs are ranked as in `CorrelatedRates`."""
+
+    worst_group_rejected: float  # at FPR95's, which keeps 95% of the test set
+    skewed_fpr95: float  # spurious OOD accepted while 95% of inputs that are as correlated as training are kept
+    skewed_worst_group_rejected: float
+    per_group_fpr95: float  # while at least 95% of every group are kept
+
+
 def exact_rates(model: CorrelatedModel) -> CorrelatedRates:
     """Closed forms for two classes with g seen exactly; otherwise integrals in one dimension.
 
@@ -41,6 +52,37 @@ def exact_rates(model: CorrelatedModel) -> CorrelatedRates:
 def exact_fpr95(model: CorrelatedModel) -> float:
     """The same alone, which spares the AUROC's work."""
     return exact_rates(model).fpr95 if model.classes > 2 else _bayes_logit(model).fpr95()
+
+
+def threshold_costs(model: CorrelatedModel) -> ThresholdCosts:
+    """Where logit(r) is a^2, a rare group's scores are those of spurious OOD, and to keep it is to accept that.
+
+    >>> round(threshold_costs(CorrelatedModel(a=2, rho=1 / (1 + np.exp(-4)))).per_group_fpr95, 9)
+    0.95
+    """
+    if model.classes > 2:
+        inside, outside = _top_two(model)
+        groups = replace(inside, weight=np.ones_like(inside.weight))
+        return _costs(model, lambda gap: groups.reaching_by_group(gap).T, outside.reaching, inside.widest)
+    return _bayes_logit(model).costs()
+
+
+def _costs(
+    model: CorrelatedModel, kept: Callable[[float], Floats], accepted: Callable[[float], float], highest: float
+) -> ThresholdCosts:
+    """At a threshold, `kept` gives each group's share, as classes x environments, and `accepted` spurious OOD's."""
+
+    def keeping(summary: Callable[[Floats], float]) -> float:
+        return root(lambda threshold: summary(kept(threshold)) - TPR, 0, highest, rtol=1e-12)
+
+    test = keeping(lambda shares: np.sum(model.test_groups * shares))
+    skewed = keeping(lambda shares: np.sum(model.training_groups * shares))
+    return ThresholdCosts(
+        worst_group_rejected=probability(1 - kept(test).min()),
+        skewed_fpr95=accepted(skewed),
+        skewed_worst_group_rejected=probability(1 - kept(skewed).min()),
+        per_group_fpr95=accepted(keeping(np.min)),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +105,14 @@ class TwoClassLogit:
         accuracies = ndtr(self.a + SIGNS[:, None] * self.shifts) @ self.given_env.T
         return _rates(self.model, self.fpr95(), magnitude_auroc(*self._magnitudes()), follow_rate, accuracies)
 
+    def costs(self) -> ThresholdCosts:
+        means = self.a * SIGNS[:, None] + self.shifts
+
+        def kept(threshold: float) -> Floats:
+            return (ndtr(means - threshold) + ndtr(-means - threshold)) @ self.given_env.T
+
+        return _costs(self.model, kept, self._magnitudes()[1].reaching, np.abs(means).max())
+
     def _magnitudes(self) -> tuple[Magnitude, Magnitude]:
         weights, means = self.model.test_groups @ self.given_env, self.a * SIGNS[:, None] + self.shifts
         inside = Magnitude(weights.ravel(), np.abs(means).ravel(), np.ones(means.size))
@@ -71,15 +121,20 @@ class TwoClassLogit:
 
 def many_class_rates(model: CorrelatedModel) -> CorrelatedRates:
     """For any number of classes, with g seen exactly."""
+    inside, outside = _top_two(model)
+    threshold = root(lambda value: inside.reaching(value) - TPR, 0, inside.widest, rtol=1e-12)
+    accuracies, _ = replace(inside, weight=np.ones_like(inside.weight)).wins()
+    follow_rate = np.trace(np.add(*outside.wins()))
+    return _rates(model, outside.reaching(threshold), top_two_auroc(inside, outside), follow_rate, accuracies.T)
+
+
+def _top_two(model: CorrelatedModel) -> tuple[TopTwo, TopTwo]:
+    """The logits of the test set, and of spurious OOD."""
     if model.b is not None:
         raise InputError(f"An environment seen through noise is solved for two classes, not {model.classes}. Omit b.")
     lead = np.full(model.classes, np.sqrt(2) * model.a)
     weight, shift = model.test_groups.T, np.log(model.training_groups.T) / lead[0]
-    inside, outside = TopTwo(weight, shift, lead), TopTwo(weight, shift, np.zeros_like(lead), model.tau)
-    threshold = root(lambda value: inside.reaching(value) - TPR, 0, inside.widest, rtol=1e-12)
-    accuracies, _ = TopTwo(np.ones_like(weight), shift, lead).wins()
-    follow_rate = np.trace(np.add(*outside.wins()))
-    return _rates(model, outside.reaching(threshold), top_two_auroc(inside, outside), follow_rate, accuracies.T)
+    return TopTwo(weight, shift, lead), TopTwo(weight, shift, np.zeros_like(lead), model.tau)
 
 
 def _bayes_logit(model: CorrelatedModel) -> TwoClassLogit:

@@ -1,11 +1,11 @@
 """The correlated model as the training correlation grows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from .correlated import CorrelatedModel, bayes_logits, msp_odds, sample_correlated
-from .correlated_rates import CorrelatedRates, exact_rates
+from .correlated_rates import CorrelatedRates, exact_rates, threshold_costs
 from .finite import Regression, finite_rates
 from .metrics import ood_metrics
 from .practice import accuracy_needed, effective_share
@@ -23,7 +23,7 @@ def sweep_r(
 
     With two classes, `accuracy_needed` is for an FPR95 of `target`. With more, MSP's `fpr95` and `auroc` are sampled,
     beside the exact `gap_fpr95` and `gap_auroc`. A regression adds the rates again, after `finite_` and
-    `finite_reweighted_`.
+    `finite_reweighted_`. Each row ends in the `ThresholdCosts`.
 
     >>> [round(row["fpr95"], 3) for row in sweep_r(CorrelatedModel(a=3.19), [0.5, 0.9, 0.998])]
     [0.122, 0.171, 0.543]
@@ -31,7 +31,7 @@ def sweep_r(
     if not 1 <= len(rs) <= MOST_RS:
         raise InputError(f"Give from 1 to {MOST_RS} values of r, not {len(rs)}.")
     models = [model.changed(rho=float(r)) for r in dict.fromkeys(rs)]
-    return [_row(each, regression, target) for each in models]
+    return [_row(each, regression, target) | asdict(threshold_costs(each)) for each in models]
 
 
 def _row(model: CorrelatedModel, regression: Regression | None, target: float) -> dict[str, Any]:

@@ -26,6 +26,17 @@ class TopTwo:
 
         Given the winner's logit, the others are independent. So each is one integral, and all K share their factors.
         """
+        right, with_lead, ahead = self._integrands(gap)
+        wrong = (with_lead.sum(axis=1, keepdims=True) - with_lead) * ahead
+        return _STEP * right.sum(axis=2), _STEP * wrong.sum(axis=2)
+
+    def reaching_by_group(self, gap: float) -> Floats:
+        """The chance of environment g and label y with some class ahead by `gap`, as (envs, K)."""
+        right, with_lead, ahead = self._integrands(gap)
+        return _STEP * (right + with_lead * (ahead.sum(axis=1, keepdims=True) - ahead)).sum(axis=2)
+
+    def _integrands(self, gap: float) -> tuple[Floats, Floats, Floats]:
+        """Along the winner's logit: k wins as the label; the factor for k as the label; k wins if none has a lead."""
         lead, gap = self.lead[:, None, None] / self.sd, gap / self.sd
         shift = (self.shift - self.shift.max(axis=1, keepdims=True))[..., None] / self.sd
         x = np.arange(lead.min(initial=0) - _REACH, lead.max(initial=0) + _REACH, _STEP) - shift
@@ -33,8 +44,7 @@ class TopTwo:
         others_behind = np.exp(log_behind.sum(axis=1, keepdims=True) - log_behind)
         with_lead = self.weight[..., None] * np.exp(log_ndtr(x - gap - lead) - log_behind)  # swaps the label's factor
         right = self.weight[..., None] * normal_density(x - lead) * others_behind
-        wrong = (with_lead.sum(axis=1, keepdims=True) - with_lead) * normal_density(x) * others_behind
-        return _STEP * right.sum(axis=2), _STEP * wrong.sum(axis=2)
+        return right, with_lead, normal_density(x) * others_behind
 
     def reaching(self, gap: float) -> float:
         """The chance that some class is ahead by `gap`."""
