@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from empirical.analysis.calibration import group_name
+from empirical.data.groups import balanced_weights
 from empirical.store.run import Run, open_runs
 from theory.conformal import calibrate
 from theory.metrics import threshold
@@ -18,7 +19,7 @@ SPLITS = 200
 VALIDATION = {"balanced": 40, "skewed": 800, "skewed, small": 120}  # sources: in each group if balanced, else in all
 COLUMNS = [
     *("Data", "Validation", "Detector", "Kept: groups with enough", "any group", "least above its promise"),
-    *("any group, plain", "Spurious OOD accepted", "plain"),
+    *("any group, old", "Spurious OOD accepted", "old"),
 ]
 
 
@@ -50,7 +51,7 @@ def draw_validation(run: Run, images: pd.DataFrame, kind: str, rng: np.random.Ge
 
 
 def trials(run: Run, kind: str) -> Iterator[dict[str, object]]:
-    """A row for each split, detector and group. `plain` is at the threshold that keeps 95% of the validation images."""
+    """A row for each split, detector and group. `old` is 0.1.0's threshold, for 95% of the weighted validation set."""
     images, rng = held_out(run), np.random.default_rng(0)
     spurious = next(ood for ood in run.ood.values() if ood.type == "spurious")
     outside = {detector: spurious.scores(detector) for detector in run.detectors}
@@ -58,12 +59,16 @@ def trials(run: Run, kind: str) -> Iterator[dict[str, object]]:
         drawn = draw_validation(run, images, kind, rng)
         val, test = images[drawn], images[~drawn]
         members = test.groupby("group").indices
+        weights = balanced_weights(val.y.to_numpy(), val.env.to_numpy(), tiny_too=True)
         for detector, ood_scores in outside.items():
-            found, plain = calibrate(val[detector], val.group, val.source, expected=members), threshold(val[detector])
-            accepted = {"ood": np.mean(ood_scores >= found.threshold), "ood_plain": np.mean(ood_scores >= plain)}
+            found, old = (
+                calibrate(val[detector], val.group, val.source, expected=members),
+                threshold(val[detector], weights),
+            )
+            accepted = {"ood": np.mean(ood_scores >= found.threshold), "ood_old": np.mean(ood_scores >= old)}
             for promise in found.groups:
                 scores = test[detector].to_numpy()[members[promise.name]]
-                kept = {"kept": np.mean(scores >= found.threshold), "kept_plain": np.mean(scores >= plain)}
+                kept = {"kept": np.mean(scores >= found.threshold), "kept_old": np.mean(scores >= old)}
                 yield {"detector": detector, **vars(promise), "enough": promise.enough, **kept, **accepted}
 
 
@@ -72,8 +77,8 @@ def summary(rows: pd.DataFrame) -> list[float]:
     groups = rows.groupby("name").mean(numeric_only=True)
     promised = groups[groups.enough > 0.5]  # in most splits
     margin = (groups.kept - groups.rate).min()
-    kept = [promised.kept.min(), groups.kept.min(), margin, groups.kept_plain.min()]
-    return [*kept, rows.ood.mean(), rows.ood_plain.mean()]
+    kept = [promised.kept.min(), groups.kept.min(), margin, groups.kept_old.min()]
+    return [*kept, rows.ood.mean(), rows.ood_old.mean()]
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from empirical.analysis.calibration import group_name
-from empirical.analysis.figures import outside_tiny_groups
+from empirical.analysis.calibration import calibration, group_name, has_threshold
+from empirical.analysis.figures import Comparison, outside_tiny_groups
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import UNKNOWN
 from empirical.store.run import Run
@@ -42,6 +42,14 @@ def rejected_by_group(run: Run, detector: str, threshold: float) -> dict[str, fl
     test = run.test.outputs
     shares = _shares(run.test.scores(detector) < threshold, test.y, test.env, test.weight)
     return {group_name(run.data, y, env): share for y, env, share in shares}
+
+
+def accepted_as_deployed(comparison: Comparison, keep: float, overall: bool) -> float | None:
+    """The share of the OOD set that the deployed threshold accepts, if the run has one."""
+    if not has_threshold(comparison.run, keep):
+        return None
+    deployed = calibration(comparison.run, comparison.detector, keep, overall=overall)
+    return comparison.ood.accepted(comparison.detector, deployed.threshold)
 
 
 def _shares(chosen: np.ndarray, y: np.ndarray, env: np.ndarray, weight: np.ndarray) -> Iterator[tuple[int, int, float]]:

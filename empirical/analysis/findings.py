@@ -8,6 +8,7 @@ import pandas as pd
 from empirical.analysis.difference import Difference, Measured
 from empirical.analysis.results import where
 from empirical.analysis.studies import TYPE_NAMES, Study
+from empirical.tasks.ood import EMPTIED
 
 MOST_ACCEPTED = 0.2  # a detector is fit to use if it accepts no more than this of each type of OOD
 
@@ -83,6 +84,9 @@ def ranking(study: Study) -> Ranking:
     focus = study.focus
     kind = "spurious" if scored_sets(focus, study.reference_detector, "spurious") else "nonspurious"
     sets = scored_sets(focus, study.reference_detector, kind)
+    if any(run.unjudged_on_emptied for run in focus.runs):  # such a detector can be ranked on the other sets
+        emptied = {row.ood_set for row in focus.results.itertuples() if row.comparison.ood.spec == EMPTIED}
+        sets = [name for name in sets if name not in emptied] or sets
     ranked, fit = list(mean_fpr95(focus.means, sets).index), fit_detectors(study)
     ranked = list(dropwhile(lambda name: name not in fit, ranked))
     if not ranked:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from empirical.analysis.decisions import accepted_as_deployed
 from empirical.analysis.difference import Difference
 from empirical.analysis.findings import (
     MOST_ACCEPTED,
@@ -23,6 +24,7 @@ from empirical.analysis.results import where
 from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import count
 from empirical.report.controls import treatment
+from theory.metrics import TPR
 from theory.support.errors import listing
 
 UNSURE = "Cannot tell"
@@ -42,7 +44,7 @@ class Answer:
         return self.headline != UNSURE
 
 
-def answers(study: Study, reliance: Reliance) -> dict[str, Answer]:
+def answers(study: Study, reliance: Reliance, keep: float = TPR, overall: bool = False) -> dict[str, Answer]:
     """By question. `reliance` is that of the first run of the study's focus."""
 
     def attempt(answer: Callable[[Study], Answer]) -> Answer:
@@ -55,7 +57,7 @@ def answers(study: Study, reliance: Reliance) -> dict[str, Answer]:
     if not study.ood_sets:
         return relies
     worse = {"How much worse is spurious OOD than ordinary OOD?": attempt(_how_much_worse)}
-    detector = {"Which detector should I use?": attempt(_which_detector)}
+    detector = {"Which detector should I use?": attempt(lambda study: _which_detector(study, keep, overall))}
     if study.runs[0].audit:
         return relies | worse | detector
     return worse | {"Does it get harder as the correlation r grows?": attempt(_grows_with_r)} | detector | relies
@@ -103,7 +105,7 @@ def _grows_with_r(study: Study) -> Answer:
     return Answer(headline if change.clear and change.seeds > 1 else UNSURE, detail, caveats)
 
 
-def _which_detector(study: Study) -> Answer:
+def _which_detector(study: Study, keep: float, overall: bool) -> Answer:
     if study.focus.means.empty:
         raise Unanswerable(f"No detector was scored on {study.focus.title}.")
     if not (fit := fit_detectors(study)):
@@ -126,6 +128,12 @@ def _which_detector(study: Study) -> Answer:
         detail += f" Of non-spurious OOD, {listing(rates, 4)}."
     if elsewhere := [f"{name} at r = {r:g}" for r, name in found.best_by_r.items() if name != best]:
         detail += f" Elsewhere the lowest is {listing(elsewhere, 3)}."
+    rows = where(study.focus.results, detector=best, ood_type=found.ood_type)
+    shares = [accepted_as_deployed(each, keep, overall) for each in rows.comparison]
+    if None not in shares:
+        deployed = f"{np.mean(np.array(shares)):.1%} of {TYPE_NAMES[found.ood_type]} OOD"
+        unmatched = ", with resolutions not matched" if rows.matched.any() else ""
+        detail += f" At the threshold that is deployed, {best} accepts {deployed}{unmatched}."
     if (highest := where(weakest_types(study), detector=best).fair_fpr95_high.iloc[0]) >= 2 * MOST_ACCEPTED:
         headline, detail = UNSURE, f"{detail} But there are too few images to rule out that it accepts {highest:.0%}."
     return Answer(headline, detail, _caveats(study, study.focus.means, best, seeds))

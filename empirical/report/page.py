@@ -89,7 +89,7 @@ def _chapter(
     return {
         "title": study.title,
         "runs": count(len(study.runs), "run"),
-        "answers": answers(study, found),
+        "answers": answers(study, found, keep, overall),
         "matched": study.matched_sets,
         "confounded": confounded,
         "treatment": treatment(study.runs, confounded),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load_file, save_file
 
 from empirical.store.migrations import migrate
 from empirical.store.schema import FORMAT, Evaluation, Record, SetOutputs
@@ -118,7 +118,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: dict[str, str] | None = None) -> None:
     with atomic(path) as partial:
-        partial.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, notes))
+        partial.touch()
+        mode = partial.stat().st_mode  # the user's usual one; safetensors would make the file private
+        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, partial, notes)
+        partial.chmod(mode)
 
 
 def _read_notes(path: Path) -> dict[str, str]:

@@ -41,7 +41,7 @@ class FittedDetector:
     source: str  # which code it is: a built-in's revision, or a digest of the user's
     taps: list[str] | None
     head: str | None
-    threshold: float | None = None  # keeps 95% of the validation set, if that is large enough
+    threshold: float | None = None  # keeps 95% of the validation set as a whole; not the deployed one
 
 
 @dataclass(frozen=True, kw_only=True)

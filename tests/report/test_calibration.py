@@ -8,9 +8,14 @@ from made_up_runs import write_run
 
 import empirical
 from empirical.analysis.calibration import calibration, enough_sources
+from empirical.analysis.findings import ranking
+from empirical.analysis.reliance import reliance
 from empirical.analysis.studies import compare
+from empirical.report.answers import answers
 from empirical.report.deployed import deployed
 from empirical.report.formats import as_csv
+from empirical.report.page import write_report
+from empirical.store.folder import write_json
 from theory.conformal import sources_needed
 from theory.metrics import threshold
 from theory.support.errors import InputError
@@ -63,3 +68,22 @@ def test_the_report_gives_what_the_deployed_threshold_really_does(tmp_path, keep
 def test_the_report_says_when_there_is_no_threshold(tmp_path):
     (words,) = deployed(compare([write_run(tmp_path, val_counts=10)])[0], 0.99, False).items
     assert "from 99 sources, and this run has 40" in words
+
+
+def test_the_recommendation_says_what_the_deployed_threshold_accepts(tmp_path):
+    run = write_run(tmp_path, val_counts=20, detectors=(("knn", 7.0),))
+    share = np.mean(run.ood["backgrounds"].scores("knn") >= run.val.scores("knn").min())
+    answer = answers(compare([run])[0], reliance(run))["Which detector should I use?"]
+    assert f"deployed, knn accepts {share:.1%} of spurious OOD" in answer.detail
+
+
+def test_a_detector_fitted_against_emptied_images_is_ranked_by_the_real_ones(tmp_path):
+    sets = ("emptied", "spurious"), ("real", "spurious")
+    run = write_run(tmp_path / "run", ood=sets, detectors=(("energy", 0.3), ("fitted", 9.0)), val_counts=20)
+    write_json(run.needs_file(run.detectors["fitted"].key), ["emptied"])
+    run.evaluation["ood"]["emptied"]["spec"] = "emptied"
+    run = replace(run)
+    results = [each for each in run.evaluation["results"] if run.may_judge(each["detector"], each["ood_set"])]
+    run = replace(run, evaluation=run.evaluation | {"results": results})
+    assert len(results) == 3 and ranking(compare([run])[0]).best == "fitted"
+    assert "fitted was fitted against emptied images" in write_report([run], tmp_path).read_text()
