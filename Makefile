@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: .venv/installed
 	$(BIN)/spood theory sweep-beta --out runs/demo
@@ -15,6 +15,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# GPU_PYTHON=python3 takes a Python that has the dependencies already, and installs nothing. ARGS=--help lists the options.
+gpu: $(if $(GPU_PYTHON),,.venv/installed)
+	$(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.gpu $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -8,10 +8,13 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context, set_start_method
+from pathlib import Path
 
 from benchmarks.timing import Row
 
-AREAS = ("gaussian", "metrics", "data", "training", "detectors", "probe", "commands", "report", "audit")
+FILES = sorted(Path(__file__).parent.glob("[!_]*.py"))
+AREAS = [file.stem for file in FILES if b"\nBENCHMARKS" in file.read_bytes()]  # importing them would load torch
+HEADER = "| Work | spood | Against | Its time | Speed-up | Peak GB so far |\n|---|--:|---|--:|--:|--:|"
 
 
 def measure(area: str, name: str, device: str) -> None:
@@ -39,16 +42,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", default=AREAS, help=f"AREA or AREA.FUNCTION; areas: {', '.join(AREAS)}")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--list", action="store_true", help="name the benchmarks, and run none")
     arguments = parser.parse_args()
-    print("| Work | spood | Against | Its time | Speed-up | Peak GB so far |\n|---|--:|---|--:|--:|--:|", flush=True)
     with (
         tempfile.TemporaryDirectory() as cache,
         ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
     ):
         os.environ["SPOOD_CACHE"] = cache
-        for area, _, name in (text.partition(".") for text in arguments.only):
-            for each in [name] if name else pool.submit(names, area).result():
-                pool.submit(measure, area, each, arguments.device).result()
+        chosen = []
+        for text in arguments.only:
+            area, _, name = text.partition(".")
+            if area not in AREAS:
+                parser.error(f"There is no area {area!r}. Choose from: {', '.join(AREAS)}.")
+            known = pool.submit(names, area).result()
+            if name and name not in known:
+                parser.error(f"There is no benchmark {text!r}. Choose from: {', '.join(known)}.")
+            chosen += [(area, each) for each in ([name] if name else known)]
+        if arguments.list:
+            print(*map(".".join, chosen), sep="\n")
+            return
+        print(HEADER, flush=True)
+        for area, name in chosen:
+            pool.submit(measure, area, name, arguments.device).result()
 
 
 if __name__ == "__main__":
