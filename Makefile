@@ -8,8 +8,9 @@ demo: .venv/installed
 	$(BIN)/spood empirical run --dataset colormnist --epochs 3 --out runs/demo
 	$(BIN)/spood report runs/demo
 
+# A process for each core, since few tests can use a second thread. A file stays in one process, with its fixtures.
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
