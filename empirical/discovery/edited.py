@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from PIL import Image
@@ -11,6 +11,7 @@ from empirical.data.depth import Picture, as_picture, resized
 from empirical.data.groups import group_numbers
 from empirical.data.image_sets import UNKNOWN, Images, ImageSet
 from empirical.data.originals import Originals
+from empirical.data.preprocessing import Preprocessing
 from empirical.data.sampling import generator, sample
 from empirical.discovery import editing, objects
 from empirical.discovery.survey import REVISION, evenly
@@ -19,13 +20,13 @@ from empirical.fingerprint import fingerprint
 MOST_EMPTIED, MOST_BACKGROUNDS = 1000, 240
 OBJECTS_PER_BACKGROUND, PANELS = 2, 6
 SMALL_HOLE = 0.5  # share of an image
-LONGEST_SIDE = 1024  # larger pictures are reduced before editing, unless the network could tell
 
 
 @dataclass(frozen=True, eq=False)
 class Editor:
     test: ImageSet
     scores: np.ndarray  # where the object is in each test image
+    preprocessing: Preprocessing
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -50,7 +51,7 @@ class Editor:
 
         def patch(row: int) -> np.ndarray:
             hole = objects.hole(self.scores[row])
-            return editing.filled(self._picture(row, self._sizes[row]), editing.beside(hole), spared=hole)
+            return editing.filled(_levels(self._picture(row)), editing.beside(hole), spared=hole)
 
         rows = self._least_edited
         return replace(self._set("patched", rows[:, None], patch), weight=self.test.weight[rows])
@@ -69,12 +70,11 @@ class Editor:
         panel = np.repeat(np.arange(len(backgrounds)) % panels, OBJECTS_PER_BACKGROUND)
         shown = self._objects(panels * OBJECTS_PER_BACKGROUND).reshape(panels, -1)
         pairs = np.column_stack([backgrounds.repeat(OBJECTS_PER_BACKGROUND), np.resize(shown, len(panel))])
-        emptied = lru_cache(maxsize=32)(self._emptied)
+        emptied, whole = lru_cache(maxsize=32)(self._emptied), cache(self._picture)
 
         def paste(row: int, other: int) -> np.ndarray:
-            background = emptied(row)
-            picture = self._picture(other, self._sizes[row])
-            return editing.pasted(picture, objects.outline(self.scores[other]), background)
+            picture = _levels(resized(whole(other), *self._sizes[row, ::-1].tolist()))
+            return editing.pasted(picture, objects.outline(self.scores[other]), emptied(row))
 
         attributes = {"removed": test.y[pairs[:, 0]], "panel": panel}
         return replace(self._set("pasted", pairs, paste), y=test.y[pairs[:, 1]], attributes=attributes)
@@ -92,19 +92,25 @@ class Editor:
         return rows[[objects.removable(self.scores[row]) for row in rows]]
 
     def _emptied(self, row: int) -> np.ndarray:
-        return editing.filled(self._picture(row, self._sizes[row]), objects.hole(self.scores[row]))
+        return editing.filled(_levels(self._picture(row)), objects.hole(self.scores[row]))
 
     @cached_property
     def _sizes(self) -> np.ndarray:
-        sizes, resizer = self.test.images.sizes(), self.test.images.resizer
-        if resizer.is_transform or 2 * max(resizer.shape) > LONGEST_SIDE:
+        """Large pictures are edited at the size that the network's resizing gives them: quicker, and no less sharp."""
+        sizes, resize = self.test.images.sizes(), self.preprocessing.resize
+        if self.preprocessing.transform:
             return sizes
-        return np.ceil(sizes * np.minimum(1, LONGEST_SIDE / sizes.max(axis=1, keepdims=True))).astype(np.int64)
+        resized = resize * sizes // sizes.min(axis=1, keepdims=True) if isinstance(resize, int) else resize
+        return np.minimum(sizes, resized)
 
-    def _picture(self, row: int, size: np.ndarray) -> np.ndarray:
+    def _picture(self, row: int) -> Picture:
         images = self.test.images
-        picture = resized(images.originals.open(images.rows[row]), *size[::-1].tolist())
-        return np.atleast_3d(np.asarray(picture))
+        picture = images.originals.open(images.rows[row])
+        if self.preprocessing.transform:
+            return picture
+        assert isinstance(picture, Image.Image)
+        height, width = self._sizes[row].tolist()
+        return picture.resize((width, height), Image.Resampling[self.preprocessing.interpolation.upper()])
 
     def _set(self, kind: str, rows: np.ndarray, edit: Callable[..., np.ndarray]) -> ImageSet:
         """Each picture is `edit` of a line of `rows`, and has the labels of the first test image in that line."""
@@ -120,6 +126,10 @@ class Editor:
         edited = Images(originals, np.arange(len(rows)), images.resizer)
         y, env, source = test.y[first], test.env[first], test.source[first]
         return ImageSet(images=edited, y=y, env=env, weight=np.ones(len(rows)), source=source)
+
+
+def _levels(picture: Picture) -> np.ndarray:
+    return np.atleast_3d(np.asarray(picture))
 
 
 def _as_picture(levels: np.ndarray) -> Picture:

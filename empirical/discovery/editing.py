@@ -27,10 +27,10 @@ def filled(picture: np.ndarray, hole: np.ndarray, spared: np.ndarray | None = No
             break
         usable = ~hole if spared is None else ~hole & ~spared
         mirror, down, right = _best_copy(_small(result, side), hole, usable)
-        covered = hole & _moved(usable, mirror, down, right, "constant")
+        copied = _moved(usable, mirror, down, right, "constant")
+        covered = hole & copied
         copy = _moved(result, mirror, round(down * height / side), round(right * width / side), "symmetric")
-        fading = widened(covered, 2) & _moved(usable, mirror, down, right, "constant")
-        result += _opacity(covered, fading, height, width) * (copy - result)
+        result += _opacity(covered, widened(covered, 2) & copied, height, width) * (copy - result)
         hole = hole & ~covered
     return np.rint(result).astype(picture.dtype)
 
@@ -44,7 +44,8 @@ def pasted(picture: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.
 def beside(mask: np.ndarray) -> np.ndarray:
     """A hole of the mask's shape, moved to where most of it misses the mask, and without the part that does not."""
     free = ~widened(mask, 2)
-    down, right = _shift_of(_overlaps(free, mask).round().argmax(), len(mask))
+    fixed, moving = _spectra([free, mask])
+    down, right = _shift_of(fft.irfft2(fixed * moving.conj()).round().argmax(), len(mask))
     return _moved(mask, False, down, right, "constant") & free
 
 
@@ -53,22 +54,22 @@ def _best_copy(small: np.ndarray, hole: np.ndarray, usable: np.ndarray) -> tuple
     edge = widened(hole, 3) & usable
     small = small / (small[usable].std(axis=0).mean() + 1e-3 * small.max() + 1e-6)
     bands, squares = np.moveaxis(small, 2, 0), (small**2).mean(axis=2)
+    fixed = _spectra([hole, edge, edge * squares, *(edge * bands)])
     merits = []
     for step in 1, -1:
-        source, its_bands, its_squares = usable[:, ::step], bands[..., ::step], squares[:, ::step]
-        cover, compared = _overlaps(hole, source).round(), _overlaps(edge, source).round()
-        mismatch = _overlaps(edge * squares, source) + _overlaps(edge, source * its_squares)
-        mismatch -= 2 * _overlaps(edge * bands, source * its_bands).mean(axis=0)
+        moving = _spectra([each[:, ::step] for each in (usable, usable * squares, *(usable * bands))]).conj()
+        cover, compared = fft.irfft2(fixed[:2] * moving[0]).round()
+        # The sum of (a - b)² along the edge is that of a² + b² - 2ab.
+        mismatch = fft.irfft2(fixed[2] * moving[0] + fixed[1] * moving[1] - 2 * (fixed[3:] * moving[2:]).mean(axis=0))
         unknown = 0.1 * edge.sum() + 1  # so many cells of a typical mismatch, so that comparing few is no merit
         merits.append(cover / (1 + SEAM * (mismatch + unknown) / (compared + unknown)))
     mirror, place = divmod(int(np.round(merits, 2).argmax()), merits[0].size)
     return bool(mirror), *_shift_of(place, len(hole))
 
 
-def _overlaps(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
-    """The sum of their product, for every shift of the second."""
-    shape = (2 * fixed.shape[-1],) * 2
-    return fft.irfft2(fft.rfft2(fixed, shape) * fft.rfft2(moving, shape).conj(), shape)
+def _spectra(squares: list[np.ndarray]) -> np.ndarray:
+    """One times another's conjugate, transformed back, is the sum of their product for every shift of the second."""
+    return fft.rfft2(np.array(squares, np.float64), (2 * len(squares[0]),) * 2)
 
 
 def _shift_of(place: int | np.integer, side: int) -> tuple[int, int]:

@@ -38,7 +38,9 @@ def with_discovery(task: TaskData, settings: Settings) -> TaskData:
     discovery = discover(task.train or task.test, _given_regions(task, settings), settings.device)
     if settings.discover_envs:
         task = _with_found_environments(task, settings, discovery)
-    editor = Editor(task.test, discovery.survey(task.test.images).scores) if discovery.separable else None
+    editor = None
+    if discovery.separable:
+        editor = Editor(task.test, discovery.survey(task.test.images).scores, task.preprocessing)
     if editor is None or not len(editor.rows):
         if empties:
             warnings.warn(f"No object can be separated in these images, so none is emptied. {ADVICE}", stacklevel=2)
