@@ -21,7 +21,7 @@ OPTIONS = [name for name in AUDITED if name not in ("dataset", "arch", "protocol
 OWN_HELP = {
     "probe": "Audit a new last layer, trained on the model's features. Default: only without --model.",
     "objective": "How a probe is trained: erm (the default), or reweight or gdro to weigh the groups alike.",
-    "sample": "Use about this many of the images, and read no others. Default: 1000.",
+    "sample": "Use about this many of the images, and half as many of each OOD set. Default: 1200.",
     "weights": "The model's weights, unless --model holds them: FILE, FILE@PART or hf:REPO.",
     "discover_envs": "Find the environments, and ignore any labels of them. Default: if there are no labels.",
     "spurious_ood": "A folder of your environments without any class, or emptied: test images without their object.",

@@ -71,7 +71,9 @@ class Settings:
     classes: tuple[str, ...] | None = images(None, "The labels, in the order of the logits; or label=LOGIT.")
     columns: tuple[str, ...] = per_task((), "A table's names, as in path=file,label=y,env=site+device,source=id.")
     splits: tuple[str, ...] = per_task((), "The data's own names, as in 0=train,1=test; or shares: val=0.2,test=0.8.")
-    sample: int | None = per_task(None, "Use about this many of your ID images, and read no others.", within=(1, 10**9))
+    sample: int | None = images(
+        None, "Use about this many ID images, and half as many of each OOD set.", within=(1, 10**9)
+    )
     holdout_class: tuple[str, ...] = per_task((), "A label to leave out and use as spurious OOD.", repeated=True)
     skip_broken: bool = images(False, "Leave out images that cannot be decoded.", revisable=True)
     discover_envs: bool = images(False, "Find the environments in the images, and ignore any labels of them.")

@@ -1,6 +1,5 @@
 """What an audit found in its run: the verdict, what the short-cut costs, and which detector to ship."""
 
-from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -28,7 +27,7 @@ class AuditFindings:
     detectors: list[Fitness]  # the best first
 
     @classmethod
-    def of(cls, run: Run, fitted_on_emptied: Collection[str] = ()) -> Self:
+    def of(cls, run: Run) -> Self:
         test, data = run.test.outputs, run.data
         right = test.logits.argmax(axis=1) == test.y
 
@@ -42,7 +41,7 @@ class AuditFindings:
             groups=sorted(groups, key=lambda group: (group.accuracy, -group.count)),
             in_place=hits(favoured_by_env(test, data.favours) == test.y),
             out_of_place=hits(out_of_place(test, data.favours)),
-            detectors=fitness(run, fitted_on_emptied),
+            detectors=fitness(run),
         )
 
     @property

@@ -4,7 +4,6 @@ It is judged at the threshold that would be deployed. A run with too few validat
 the threshold of FPR95.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,7 +71,7 @@ class Fitness:
         return None
 
 
-def fitness(run: Run, fitted_on_emptied: Collection[str] = (), keep: float = TPR) -> list[Fitness]:
+def fitness(run: Run, keep: float = TPR) -> list[Fitness]:
     """Of each detector, the fit ones first and then by how much gets through."""
 
     def of(detector: str) -> Fitness:

@@ -6,16 +6,17 @@ from typing import Any
 
 from empirical.settings import Settings
 from empirical.tasks.base import Task
-from empirical.tasks.dealing import OOD_SPLITS, asked_shares, spelt
+from empirical.tasks.dealing import asked_shares
 from empirical.tasks.embeddings import holds_embeddings
+from empirical.tasks.examples import ID_SPLITS
 from empirical.tasks.loading import find_task, missing_files
 from empirical.tasks.ood import EMPTIED, requests
+from empirical.tasks.sampled import SHARES
 from theory.support.errors import InputError
 
 OUT = "audits"
-SAMPLE = 1000  # ID images
-# For the splits that the data lacks. The verdict rests on the test images.
-SHARES = ("train=0.4", "val=0.1", "test=0.5")
+SAMPLE = 1200  # ID images
+SPLITS = tuple(f"{split}={share}" for split, share in SHARES.items())  # for those that the data lacks
 ON_FEATURES = ("msp", "energy", "knn", "mahalanobis++", "sprod")
 ON_A_MODEL = (*ON_FEATURES, "contrast")  # it reads a map, which a probe would have to compute anew
 
@@ -24,7 +25,7 @@ ON_A_MODEL = (*ON_FEATURES, "contrast")  # it reads a map, which a probe would h
 class Scope:
     given: dict[str, Any]  # the settings that the user gave
     settings: Settings
-    listed: int | None  # how many ID images the data has, if it can be sampled
+    listed: int | None  # how many ID images the data has; None if it is not on disk
     has_splits: bool
 
     @property
@@ -37,25 +38,27 @@ class Scope:
 
 
 def scope_of(given: dict[str, Any]) -> Scope:
-    """Use the labels and the OOD images that there are, and have the rest found. No image is read yet."""
+    """Use the labels and the OOD images that there are, and have the rest found."""
     probe = given.get("probe", not _names_model(given))
     if "objective" in given and not probe:
         raise InputError("--objective trains a new last layer on the model, so it goes with --probe. Add that.")
-    settings = Settings.from_dict({"probe": probe, "detectors": ON_FEATURES if probe else ON_A_MODEL} | given)
+    defaults = {"probe": probe, "detectors": ON_FEATURES if probe else ON_A_MODEL, "sample": SAMPLE}
+    settings = Settings.from_dict(defaults | given)
     if holds_embeddings(settings):
         advice = "Give the images, or use `spood empirical evaluate`"
         raise InputError(f"{settings.dataset} holds embeddings, and an audit has to look at images. {advice}.")
-    defaults: dict[str, Any] = {}
     listed, has_splits = None, True
     with warnings.catch_warnings(action="ignore"):  # planning says them again
         task = find_task(settings)
-        if "sample" in task.options:
-            inside = [row for row in task.examples() if spelt(row.split) not in OOD_SPLITS]
-            listed, has_splits = len(inside), all(row.split for row in inside)
-            defaults = {"sample": SAMPLE, "discover_envs": len({row.env for row in inside} - {"", None}) < 2}
+        if task.lists_examples:
+            inside = [row for row in task.listed.rows if row.split in ID_SPLITS]
+            listed, has_splits = task.listed.size, all(row.split for row in inside)
+            if "discover_envs" not in given:
+                settings = replace(settings, discover_envs=len({row.env for row in inside} - {""}) < 2)
             if not asked_shares(settings):
-                settings = replace(settings, splits=settings.splits + SHARES)
-        settings = replace(settings, **{name: value for name, value in defaults.items() if name not in given})
+                settings = replace(settings, splits=settings.splits + SPLITS)
+        elif not missing_files(task, []):
+            listed = task.load(as_listed=not probe).size
         settings = _with_ood_sets(settings, task)
     return Scope(given=given, settings=settings, listed=listed, has_splits=has_splits)
 

@@ -7,13 +7,12 @@ from typing import Any
 from empirical.analysis.audit_findings import AuditFindings
 from empirical.analysis.studies import without_paths
 from empirical.auditing.next_step import next_step
-from empirical.auditing.scope import ON_A_MODEL, OUT, Scope, scope_of
+from empirical.auditing.scope import OUT, Scope, scope_of
 from empirical.report.audit_page import write_audit_page, write_environments
 from empirical.report.audit_words import NextStep, model_name
 from empirical.runs.execute import execute
 from empirical.runs.plan import plan
 from empirical.store.run import Run
-from empirical.tasks.ood import EMPTIED
 from empirical.tasks.task import TaskData
 from theory.support.errors import InputError
 
@@ -67,7 +66,7 @@ def audit(
         raise run
     assert run
 
-    findings = AuditFindings.of(run, _fitted_on_emptied(run))
+    findings = AuditFindings.of(run)
     notes, step, folder = _notes(scope, job.task, run), next_step(scope, findings, job.task, out), out / job.name
     environments = write_environments(job.task, folder)
     page = write_audit_page(findings, job.task, notes, step, folder, pictures)
@@ -77,16 +76,6 @@ def audit(
 def _refuse_writing_into(data: Path, out: Path) -> None:
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise InputError(f"{out} lies inside {data}, where its pictures would pass for a class. Give another --out.")
-
-
-def _fitted_on_emptied(run: Run) -> list[str]:
-    """Those that list emptied images among their needs. No default one does, and to ask would load torch."""
-    others = {name: fitted.spec for name, fitted in run.detectors.items() if fitted.spec not in ON_A_MODEL}
-    if not others:
-        return []
-    from empirical.detectors import build
-
-    return [name for name, spec in others.items() if EMPTIED in build(spec).needs]
 
 
 def _notes(scope: Scope, task: TaskData, run: Run) -> list[str]:

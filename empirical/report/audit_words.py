@@ -123,10 +123,16 @@ def detectors_table(findings: AuditFindings) -> ReportTable:
         return [each.detector, f"no: {each.objection}" if each.objection else "yes", *accepted, rejected]
 
     columns = ["detector", "fit to ship?", *(f"lets through, of\n{set_name(run, name)}" for name in run.ood)]
+    threshold = "Each is set to keep 95% of the test images."
+    if any(each.promise for each in findings.detectors):
+        threshold = (
+            "Each is at the threshold that you would deploy. It is set on other images, to keep 95% of each class in "
+            "each environment, or as near to that as a rare group's few images allow."
+        )
     note = (
-        f"Each is set to keep 95% of the test images. To be fit, it may let through at most {MOST_ACCEPTED:.0%} of "
-        f"each kind of image without a class (of emptied ones, {MOST_EMPTIED:.0%}, unless real ones confirm it), and "
-        f"reject at most {MOST_REJECTED:.0%} of any group of good ones."
+        f"{threshold} To be fit, it may let through at most {MOST_ACCEPTED:.0%} of each kind of image without a class "
+        f"(of emptied ones, {MOST_EMPTIED:.0%}, unless real ones confirm it), and reject at most {MOST_REJECTED:.0%} "
+        "of any group of good ones."
     )
     by_reason = grouped(run.ruled_out, run.ruled_out.__getitem__)
     left_out = [f"Not tried: {', '.join(names)} ({without_paths(why)})." for why, names in by_reason.items()]
@@ -138,7 +144,8 @@ def detectors_table(findings: AuditFindings) -> ReportTable:
 
 def _performance(run: Run, detector: Fitness) -> str:
     name = max(detector.accepted, key=lambda name: detector.accepted[name].share)
-    words = f"lets through {detector.most_accepted:.0%} of {set_name(run, name)} while keeping 95% of good ones"
+    words = f"lets through {detector.most_accepted:.0%} of {set_name(run, name)} "
+    words += f"while keeping {detector.kept:.0%} of good ones"
     if detector.rejected and detector.rejected.share > MOST_REJECTED:
         words += f", and rejects {detector.rejected.share:.0%} of {_group_name(run, detector.rejected)}"
     if not any(each.spurious for each in detector.accepted.values()):

@@ -23,7 +23,7 @@ class Task:
     """
 
     settings: Settings
-    options: tuple[str, ...] = ("holdout_class", "splits", "sample")  # the settings declared `per_task` that it takes
+    options: tuple[str, ...] = ("holdout_class", "splits")  # the settings declared `per_task` that it takes
     variant = ""  # what reports call its examples, if not by its name
     default_r: float | None = None
     r_range: tuple[float, float] = (0, 1)
@@ -37,7 +37,7 @@ class Task:
 
     def own_ood(self) -> dict[str, str]:
         """The type of each OOD set that only this task can make. All are used by default."""
-        return self._examples.ood_types
+        return self.listed.ood_types
 
     def own_classes(self) -> tuple[str, ...]:
         """In the order that they have unless `--classes` gives one. If there are none, the labels are sorted."""
@@ -53,7 +53,11 @@ class Task:
 
     def load(self, as_listed: bool) -> Splits:
         """With `as_listed` nothing is trained, so no split but test is required and none is held out."""
-        return self._examples.splits(self.variant or self.name, as_listed)
+        return self.listed.splits(self.variant or self.name, as_listed)
+
+    @property
+    def lists_examples(self) -> bool:
+        return type(self).examples is not Task.examples
 
     @property
     def name(self) -> str:
@@ -75,6 +79,6 @@ class Task:
         return self.file.absolute().parent
 
     @cached_property
-    def _examples(self) -> Examples:
+    def listed(self) -> Examples:
         settings = replace(self.settings, classes=self.settings.classes or self.own_classes())
         return Examples(self.examples(), self.file, self.folder, settings)

@@ -50,6 +50,7 @@ class Examples:
     def __init__(self, examples: Iterable[Example], file: Path, folder: Path, settings: Settings) -> None:
         self.file, self.folder, self.settings, self.shares = file, str(folder), settings, asked_shares(settings)
         rows = _hold_out([self._tidy(row, number) for number, row in enumerate(examples, 1)], held_out(settings))
+        self.size = sum(row.split in ID_SPLITS for row in rows)  # before any sample
         if settings.sample:
             rows = _sampled(rows, settings.sample, self.shares)
         if not any(row.env for row in rows if row.split in ID_SPLITS):
@@ -249,13 +250,13 @@ def _originals(images: list[Any]) -> Originals:
 
 
 def _sampled(rows: list[Example], most: int, shares: dict[str, float]) -> list[Example]:
-    """About `most` ID rows, and as many of each OOD set. Labels keep their shares, and small sources stay whole."""
+    """About `most` ID rows, and half as many of each OOD set. Labels keep their shares; small sources stay whole."""
     sets = [row.label if row.split in OOD_SPLITS else None for row in rows]
     sizes, splits = Counter(sets), Counter(row.split for row in rows if row.split in ID_SPLITS)
     taken = _split_sizes(splits, most, shares)
     strata = [(row.split, row.label, each) for row, each in zip(rows, sets, strict=True)]
     wanted = {
-        (split, label, each): count * (most / sizes[each] if each else taken[split] / splits[split])
+        (split, label, each): count * (most / 2 / sizes[each] if each else taken[split] / splits[split])
         for (split, label, each), count in Counter(strata).items()
     }
     sources: dict[object, list[int]] = {}

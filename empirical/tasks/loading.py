@@ -13,6 +13,7 @@ from empirical.tasks.embeddings import Embeddings, holds_embeddings
 from empirical.tasks.folders import DataFolder
 from empirical.tasks.manifest import Manifest
 from empirical.tasks.ood import Request, requests, why_missing
+from empirical.tasks.sampled import sampled
 from empirical.tasks.task import TaskData
 from theory.support.errors import InputError, choose
 
@@ -33,7 +34,10 @@ def load_task(settings: Settings, *, audit: bool = False) -> TaskData:
 def load_sets(task: Task, asked: list[Request], as_listed: bool) -> TaskData:
     if lines := missing_files(task, asked):
         raise InputError(" ".join(lines) + ("" if lines == missing_files(task, []) else OTHER_SETS))
-    return assemble(task, task.load(as_listed), asked, as_listed)
+    splits = task.load(as_listed)
+    if task.settings.sample and not task.lists_examples:
+        splits = sampled(splits, task.settings.sample)
+    return assemble(task, splits, asked, as_listed)
 
 
 def find_task(settings: Settings) -> Task:

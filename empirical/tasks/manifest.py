@@ -21,7 +21,7 @@ SOURCE_COLUMNS = [name + ending for name in SOURCES for ending in ("", "_id", "i
 
 
 class Manifest(Task):
-    options: tuple[str, ...] = ("holdout_class", "columns", "splits", "sample")
+    options: tuple[str, ...] = ("holdout_class", "columns", "splits")
     variant = "manifest"
     roles: tuple[str, ...] = ("path", "label", "split", "env", "source", "mask", "box")
 

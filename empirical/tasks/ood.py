@@ -1,6 +1,7 @@
 """Which OOD sets a run asks for, and their images: a task's own, a standard one by name, or any folder."""
 
 import hashlib
+import math
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from empirical.data.duplicates import find_duplicates, tell_of_near_duplicates
 from empirical.data.image_sets import UNKNOWN
 from empirical.data.originals import drawn, from_files, stamp
 from empirical.data.reading import images_in, printable
+from empirical.data.sampling import sample
 from empirical.tasks.base import Task
 from empirical.tasks.examples import held_out
 from empirical.tasks.splits import Selection, Splits
@@ -61,7 +63,7 @@ def gather(task: Task, splits: Splits, asked: list[Request]) -> dict[str, tuple[
     """Every OOD set asked for, under a name of its own."""
     if twice := [spec for spec, count in Counter(request.spec for request in asked).items() if count > 1]:
         raise InputError(f"{twice[0]} is named as both spurious and non-spurious OOD. Choose one.")
-    return {_name(request, asked): (request, _load(request, splits, task.settings.data_dir)) for request in asked}
+    return {_name(request, asked): (request, _load(request, splits, task)) for request in asked}
 
 
 def _name(request: Request, asked: list[Request]) -> str:
@@ -72,24 +74,30 @@ def _name(request: Request, asked: list[Request]) -> str:
     return printable("/".join(next(unique, [request.spec]))) if request.folder else request.spec
 
 
-def _load(request: Request, splits: Splits, data_dir: str) -> Selection:
-    spec = request.spec
+def _load(request: Request, splits: Splits, task: Task) -> Selection:
+    spec, most = request.spec, task.settings.sample and math.ceil(task.settings.sample / 2)
+
+    def thinned(chosen: Selection) -> Selection:
+        return chosen[sample(len(chosen), most, "sample")].alone() if most else chosen
+
     if request.folder:
-        chosen = read_folder(Path(spec), splits.envs, compared=True)
+        chosen = read_folder(Path(spec), splits.envs, compared=True, most=most)
         same, near = find_duplicates([chosen.originals])
         tell_of_near_duplicates(chosen.originals, same, near)
         return replace(chosen, source=near)
     if spec in splits.own_ood:
-        return splits.own_ood[spec]()
-    place = STANDARD_OOD[spec].locate(data_dir)
+        return splits.own_ood[spec]() if task.lists_examples else thinned(splits.own_ood[spec]())
+    place = STANDARD_OOD[spec].locate(task.settings.data_dir)
     if Path(spec).is_dir() and not place.resolve().is_relative_to(Path(spec).resolve()):
         warnings.warn(f"{spec} means the standard set in {place}. For the folder, write ./{spec}.", stacklevel=2)
-    return _svhn(place / STANDARD_OOD[spec].marks[0]) if spec == "svhn" else read_folder(place, ())
+    return thinned(_svhn(place / STANDARD_OOD[spec].marks[0])) if spec == "svhn" else read_folder(place, (), most=most)
 
 
-def read_folder(folder: Path, envs: tuple[str, ...], compared: bool = False) -> Selection:
+def read_folder(folder: Path, envs: tuple[str, ...], compared: bool = False, most: int | None = None) -> Selection:
     """An image's environment is known if a folder around it, up to the one given, is named after one."""
     paths = images_in(folder)
+    if most:
+        paths = [paths[row] for row in sample(len(paths), most, "sample")]
     index = {name.casefold(): env for env, name in enumerate(envs)}
     start = len(str(folder.parent))
 

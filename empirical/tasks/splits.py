@@ -80,3 +80,8 @@ class Splits(Description):
     swaps: dict[str, Selection] = field(default_factory=dict)
     ood_resize: dict[str, Any] = field(default_factory=dict)  # by type, where the released code has another `resize`
     largest_ood: int | None = None  # a larger OOD set is sampled down to so many images
+
+    @property
+    def size(self) -> int:
+        """How many ID images there are."""
+        return sum(len(each) for each in (self.train, self.val, self.test) if each)

@@ -171,7 +171,7 @@ def test_defaults_follow_what_the_data_has(photos, toy_manifest):
     assert (labelled.discover_envs, labelled.spurious_ood) == (False, ("spurious",))
     assert scope_of({"dataset": toy_manifest, "discover_envs": True}).settings.spurious_ood == ("spurious", "emptied")
     built_in = scope_of({"dataset": "colormnist", "data_dir": photos}).settings
-    assert (built_in.sample, built_in.spurious_ood) == (None, ("unseen-digits",))
+    assert (built_in.sample, built_in.spurious_ood) == (SAMPLE, ("unseen-digits",))
     assert "noise" in built_in.nonspurious_ood and "svhn" not in built_in.nonspurious_ood  # which is not on disk
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from generated_data import pictures
 from PIL import Image
 
-from empirical.auditing.scope import SHARES
+from empirical.auditing.scope import SPLITS
+from empirical.data.groups import count_groups
 from empirical.discovery.steps import load_with_discovery
 from empirical.settings import Settings
 from empirical.tasks import load_task
@@ -76,14 +78,14 @@ def test_a_bad_box_is_refused_only_when_boxes_are_used(tmp_path, cell):
 
 
 def sampled(rows, most):
-    return Examples(rows, Path("list"), Path(), Settings(sample=most, splits=SHARES)).rows
+    return Examples(rows, Path("list"), Path(), Settings(sample=most, splits=SPLITS)).rows
 
 
-def test_a_sample_is_half_test_images_however_large_the_training_split():
+def test_a_sample_has_its_share_of_test_images_however_large_the_training_split():
     sizes = {"train": 20_000, "val": 2000, "test": 1000}
     rows = [Example(f"{split}{i}", split, f"c{i % 2}") for split, size in sizes.items() for i in range(size)]
     assert Counter(row.split for row in sampled(rows, 1000)) == pytest.approx(
-        {"train": 400, "val": 100, "test": 500}, abs=2
+        {"train": 350, "val": 200, "test": 450}, abs=2
     )
     assert len(sampled(rows, len(rows))) == len(rows)
 
@@ -92,3 +94,32 @@ def test_a_sample_of_long_videos_has_frames_of_them_all():
     rows = [Example(f"{video}-{i}", None, f"c{video % 2}", source=video) for video in range(20) for i in range(500)]
     assert Counter(row.source for row in sampled(rows, 400)) == dict.fromkeys(map(str, range(20)), 20)
     assert len(sampled(rows, len(rows))) == len(rows)
+
+
+def test_a_sample_of_a_built_in_task_keeps_its_correlation_and_its_rare_groups():
+    whole, task = (load_task(Settings(r=0.45, sample=most)) for most in (None, 1000))
+    assert [len(each) for each in (task.train, task.val, task.test)] == pytest.approx([350, 200, 450], abs=8)
+    assert task.realised_r == pytest.approx(whole.realised_r, abs=0.02) and task.origin != whole.origin
+    assert task.swaps["id"] is task.test and (np.unique_counts(task.test.source).counts == 4).all()
+    red_and_green = count_groups(task.val.y, task.val.env, 2, 4)[:, :2]  # a source goes by its first image's group
+    assert red_and_green.min() > 20  # in proportion there would be five
+    assert {len(ood.data) for ood in task.ood.values()} == {500}
+    assert all(len(each.images.originals) == len(each) for each in (task.train, task.test))  # no others are decoded
+
+
+def test_a_sample_opens_no_other_file_of_an_ood_folder(tmp_path):
+    pictures(tmp_path, 60)
+    settings = Settings(sample=100, nonspurious_ood=(str(tmp_path),))
+    taken = load_task(settings).ood[tmp_path.name].data
+    for file in set(tmp_path.iterdir()) - set(map(Path, taken.images.names())):
+        file.unlink()
+        file.symlink_to("missing")
+    assert len(taken) == 50 and load_task(settings).ood[tmp_path.name].data.fingerprint == taken.fingerprint
+
+
+@pytest.mark.parametrize("resizing", [{"input_size": 20}, {"input_size": 20, "resize": 24, "interpolation": "bicubic"}])
+def test_large_pictures_are_edited_small_and_stay_as_sharp_as_the_test_images(tmp_path, resizing):
+    task = load_with_discovery(replace(table(tmp_path, "box", "8, 4, 20, 16"), **resizing))
+    emptied, test = task.ood["emptied"].data.images, task.test.images
+    assert emptied.sizes().max() <= 24 and emptied.pixels()[:].max() < 100
+    np.testing.assert_array_equal(emptied.pixels()[:][:, 14:], test.pixels()[:][:, 14:])

@@ -99,10 +99,10 @@ def test_another_model_reuses_the_discovery_without_torch(settings, found):
 import sys
 from empirical.discovery.steps import Settings, load_with_discovery
 task = load_with_discovery({other!r})
-print(task.ood["emptied"].data.images.originals.fingerprint, task.test.env.tolist(), "torch" in sys.modules)
+print(len(task.ood["emptied"].data), task.test.env.tolist(), "torch" in sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert printed == f"{found.ood['emptied'].data.images.originals.fingerprint} {found.test.env.tolist()} False\n"
+    assert printed == f"{len(found.ood['emptied'].data)} {found.test.env.tolist()} False\n"
 
 
 def test_given_environments_are_kept_unless_discovery_is_asked_for(settings, found):
