@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 from zipfile import Path as ZipPath
 
@@ -27,25 +27,18 @@ class FromPt2(FileLoader):
         return digest(self.file)
 
     def input_shape(self) -> list[int | None]:
-        with self._opened() as root:
+        with _opened(self.file) as root:
             return [size.get("as_int") for size in self._input(_program(root))["sizes"]]
 
     def keep_in(self, run: Path) -> None:
         shutil.copyfile(self.file, run / "model.pt2")
 
     def network(self, n_classes: int, device: Any) -> Any:
-        from empirical.models.programs import as_network, tensor_from
+        from empirical.models.programs import as_network
 
-        with self._opened() as root:
-            tensors = {}
-            for kind in "weights", "constants":
-                folder = root / "data" / kind
-                for name, entry in json.loads((folder / f"model_{kind}_config.json").read_bytes())["config"].items():
-                    if entry["use_pickle"]:
-                        raise InputError(f"{self.file} holds {name} as a pickle, and objects are never unpickled.")
-                    data = (folder / entry["path_name"]).read_bytes()
-                    tensors[name] = tensor_from(data, entry["tensor_meta"]).to(device)
-            return as_network(_program(root), tensors, self.input_shape(), device)
+        program, tensors = read_program(self.file, device)
+        with _opened(self.file):  # which names the file if its graph is malformed
+            return as_network(program, tensors, self.input_shape(), device)
 
     def _input(self, program: dict[str, Any]) -> dict[str, Any]:
         given = [spec for spec in program["signature"]["input_specs"] if {"user_input", "constant_input"} & set(spec)]
@@ -54,18 +47,39 @@ class FromPt2(FileLoader):
             raise self.wrong_input()
         return program["graph"]["tensor_values"][names[0]]
 
-    @contextmanager
-    def _opened(self) -> Iterator[ZipPath]:
-        try:
-            with ZipFile(self.file) as archive:
-                yield ZipPath(archive) / archive.namelist()[0].partition("/")[0]
-        except InputError:
-            raise
-        except (BadZipFile, OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-            raise InputError(
-                f"{self.file} is no plain exported program ({type(error).__name__}). Write it with torch.export.save, "
-                "in torch 2.9 or later."
-            ) from error
+
+def read_program(file: Path | IO[bytes], device: Any = "cpu") -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its graph, and its tensors by name."""
+    from empirical.models.programs import tensor_from
+
+    with _opened(file) as root:
+        tensors = {}
+        for kind in "weights", "constants":
+            folder = root / "data" / kind
+            for name, entry in json.loads((folder / f"model_{kind}_config.json").read_bytes())["config"].items():
+                if entry["use_pickle"]:
+                    raise InputError(f"{_named(file)} holds {name} as a pickle, and objects are never unpickled.")
+                data = (folder / entry["path_name"]).read_bytes()
+                tensors[name] = tensor_from(data, entry["tensor_meta"]).to(device)
+        return _program(root), tensors
+
+
+@contextmanager
+def _opened(file: Path | IO[bytes]) -> Iterator[ZipPath]:
+    try:
+        with ZipFile(file) as archive:
+            yield ZipPath(archive) / archive.namelist()[0].partition("/")[0]
+    except InputError:
+        raise
+    except (BadZipFile, OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(
+            f"{_named(file)} is no plain exported program ({type(error).__name__}). Write it with torch.export.save, "
+            "in torch 2.9 or later."
+        ) from error
+
+
+def _named(file: Path | IO[bytes]) -> object:
+    return file if isinstance(file, Path) else "The .pt2 file"
 
 
 def _program(root: ZipPath) -> dict[str, Any]:

@@ -28,6 +28,7 @@ ENUMS: dict[str, dict[Any, Any]] = {
 }
 SQUASHING = re.compile(r"torch\.ops\.aten\.(_?softmax|_?log_softmax|sigmoid|squeeze|flatten)\.")
 SWAP = {"as_ints": [1, 0]}
+DEVICE = "the device"  # among the graph's values, none of which has such a name
 KEYWORD = 2  # the `kind` of an argument that is passed by name
 
 
@@ -38,44 +39,79 @@ def tensor_from(data: bytes, meta: Json) -> Tensor:
     return flat.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
 
 
+class Interpreter(nn.Module):
+    """Runs a program of one input, and gives the values named as `outputs`, or else the program's own."""
+
+    def __init__(self, program: Json, tensors: dict[str, Tensor], outputs: list[str] | None = None) -> None:
+        super().__init__()
+        for name, tensor in _constants(program, tensors).items():
+            self.register_buffer(name, tensor)
+        self.input, self.outputs, nodes = _input(program), outputs or _outputs(program), _nodes(program)
+        last_read = {name: node for node in nodes for name in _names(node["inputs"]) if name not in self.outputs}
+        self.steps = [
+            _step(node, {name for name in _names(node["inputs"]) if last_read.get(name) is node}) for node in nodes
+        ]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        values: Json = self._buffers | {self.input: x, DEVICE: x.device}
+        for step in self.steps:
+            step(values)
+        return [values[name] for name in self.outputs]
+
+
 def as_network(program: Json, tensors: dict[str, Tensor], shape: Sequence[int | None], device: Any) -> Exported:
-    constants: dict[str, Tensor] = {}
-    inputs: list[str] = []
-    for ((kind, spec),) in map(dict.items, program["signature"]["input_specs"]):
-        if kind == "user_input":
-            inputs += _names(spec["arg"])
-        elif kind != "constant_input":
-            constants[spec["arg"]["name"]] = tensors[spec[f"{kind}_name"]]
-    described = program["graph"]["tensor_values"]
-    dtype = ENUMS["as_scalar_type"][described[inputs[0]]["dtype"]]
+    dtype = ENUMS["as_scalar_type"][program["graph"]["tensor_values"][_input(program)]["dtype"]]
     if not dtype.is_floating_point:
         raise InputError(f"The exported program takes {dtype}. Export the part that takes normalised images as floats.")
+    outputs, head = _ending(program, _nodes(program), _constants(program, tensors))
+    run = Interpreter(program, tensors, outputs)
+    return Exported(lambda x: dict(zip(outputs, run(x.to(device, dtype)), strict=True)), shape, head)
 
-    nodes = [node for node in program["graph"]["nodes"] if "._assert_" not in node["target"]]
-    outputs, head = _ending(program, nodes, constants)
-    steps = [(_function(node["target"]), node) for node in nodes]
-    last_read = {name: step for step, node in enumerate(nodes) for name in _names(node["inputs"])}
 
-    def graph(x: Tensor) -> dict[str, Tensor]:
-        values: dict[str, Any] = constants | {inputs[0]: x.to(device, dtype)}
-        for step, (function, node) in enumerate(steps):
-            given = [(each, _value(each["arg"], values, device)) for each in node["inputs"]]
-            by_name = {each["name"]: value for each, value in given if each["kind"] == KEYWORD}
-            result = function(*(value for each, value in given if each["kind"] != KEYWORD), **by_name)
-            for output, value in zip(node["outputs"], result if len(node["outputs"]) > 1 else [result], strict=False):
-                values.update(zip(_names(output), value if "as_tensors" in output else [value], strict=False))
-            for name in set(_names(node["inputs"])).difference(outputs):
-                if last_read[name] == step:
-                    del values[name]
-        return {name: values[name] for name in outputs}
+def _input(program: Json) -> str:
+    return next(_names([spec for spec in program["signature"]["input_specs"] if "user_input" in spec]))
 
-    return Exported(graph, shape, head)
+
+def _outputs(program: Json) -> list[str]:
+    return list(_names([spec for spec in program["signature"]["output_specs"] if "user_output" in spec]))
+
+
+def _nodes(program: Json) -> list[Json]:
+    return [node for node in program["graph"]["nodes"] if "._assert_" not in node["target"]]
+
+
+def _constants(program: Json, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """By their names in the graph."""
+    specs = (item for spec in program["signature"]["input_specs"] for item in spec.items())
+    given = ("user_input", "constant_input")
+    return {spec["arg"]["name"]: tensors[spec[f"{kind}_name"]] for kind, spec in specs if kind not in given}
+
+
+def _step(node: Json, spent: set[str]) -> Callable[[Json], None]:
+    """A function that adds the node's results to the values, and drops those that are `spent`."""
+    function = _function(node["target"])
+    by_place = [_getter(each["arg"]) for each in node["inputs"] if each["kind"] != KEYWORD]
+    by_name = {each["name"]: _getter(each["arg"]) for each in node["inputs"] if each["kind"] == KEYWORD}
+    outputs = [(list(_names(output)), "as_tensors" in output) for output in node["outputs"]]
+
+    def step(values: Json) -> None:
+        result = function(*[get(values) for get in by_place], **{name: get(values) for name, get in by_name.items()})
+        for (names, is_list), value in zip(outputs, result if len(outputs) > 1 else [result], strict=False):
+            values.update(zip(names, value if is_list else [value], strict=False))
+        for name in spent:
+            del values[name]
+
+    return step
 
 
 def _ending(program: Json, nodes: list[Json], constants: dict[str, Tensor]) -> tuple[list[str], nn.Linear | None]:
     """The values to ask the graph for, and the layer that makes logits of them, if it shows that."""
     made_by = {name: node for node in nodes for name in _names(node["outputs"])}
-    outputs = list(_names([spec for spec in program["signature"]["output_specs"] if "user_output" in spec]))
+    outputs = _outputs(program)
     returned = json.loads(program["module_call_graph"][0]["signature"]["out_spec"])[1]
     if isinstance(keys := json.loads(returned["context"] if "[" in str(returned["context"]) else "0"), list):
         outputs = [outputs[keys.index("logits")]] if "logits" in keys and len(keys) == len(outputs) else outputs
@@ -127,16 +163,18 @@ def _names(part: Any) -> Iterator[str]:
             yield from _names(list(part.values()))
 
 
-def _value(argument: Json, values: dict[str, Any], device: Any) -> Any:
+def _getter(argument: Json) -> Callable[[Json], Any]:
+    """A function from the graph's values to this argument, so that the JSON is read only once."""
     ((kind, content),) = argument.items()
-    if kind in ("name", "as_name"):
-        return values[content]
-    if kind in ENUMS:
-        return ENUMS[kind][content]
-    if kind in ("as_none", "as_device"):
-        return device if kind == "as_device" else None
-    if isinstance(content, list):
-        return [_value(each if isinstance(each, dict) else {kind[:-1]: each}, values, device) for each in content]
+    if kind in ("name", "as_name", "as_device"):
+        return operator.itemgetter(DEVICE if kind == "as_device" else content)
     if isinstance(content, dict):
-        return _value(content, values, device)
-    return float(content) if kind == "as_float" else content  # infinity is written as text
+        return _getter(content)
+    if isinstance(content, list) and kind != "as_ints":
+        parts = [_getter(each if isinstance(each, dict) else {kind[:-1]: each}) for each in content]
+        return lambda values: [part(values) for part in parts]
+    if kind in ENUMS:
+        content = ENUMS[kind][content]
+    elif kind in ("as_none", "as_float"):
+        content = float(content) if kind == "as_float" else None  # infinity is written as text
+    return lambda values: content
