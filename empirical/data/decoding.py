@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from empirical.data.cache import cached, folder, in_parallel
-from empirical.data.depth import DeepImage, Depth, Picture
+from empirical.data.depth import Depth, Picture
 from empirical.data.originals import Originals
 from empirical.data.preprocessing import Preprocessing, Resizer, resizer
 from empirical.data.reading import IRREGULAR, BrokenImage, printable, read_stored
@@ -111,10 +111,7 @@ def _first_size(paths: Sequence[Path], depth: Depth) -> tuple[int, ...]:
 def _read_new(path: Path, depth: Depth) -> Picture:
     if not path.is_file():
         raise BrokenImage(IRREGULAR)
-    image = read_stored(path)
-    if isinstance(image, DeepImage) and not image.white:
-        return depth.render(image, depth.white_of(image.peak, "it"))
-    return depth.render(image)
+    return depth.render_new(read_stored(path))
 
 
 def _resize(image: Picture, resizer: Resizer, name: str) -> np.ndarray:

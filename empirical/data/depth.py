@@ -52,6 +52,12 @@ class Depth:
             "or give the run the --bit-depth of the device."
         )
 
+    def render_new(self, image: Image.Image | DeepImage) -> Picture:
+        """An image from outside the task."""
+        if isinstance(image, DeepImage) and not image.white:
+            return self.render(image, self.white_of(image.peak, "it"))
+        return self.render(image)
+
     def render(self, image: Image.Image | DeepImage, white: int = FULL) -> Picture:
         """`white` is the level of white in `image`, if it is deep and declares none."""
         if not isinstance(image, DeepImage):

@@ -109,8 +109,23 @@ def read_stored(file: File, upright: bool = True) -> Image.Image | DeepImage:
     with _opened(file) as image:
         if _is_deep(image):
             return _read_deep(file, image, upright)
-        image = _opaque(_loaded(image, upright))
-        return image if image.mode == "RGB" else image.convert("RGB")
+        return _as_rgb(image, upright)
+
+
+def as_stored(image: Image.Image) -> Image.Image | DeepImage:
+    """The same for a PIL image. Pillow loads only 8 bits of a deep file's colours, so an unloaded file is read anew."""
+    opened: Any = image
+    if getattr(image, "tile", None) and image.format in FORMATS and _is_deep(image) and opened.fp:
+        return read_stored(opened.fp)
+    try:
+        return _read_deep("", image, upright=True) if image.mode[0] in "IF" else _as_rgb(image, upright=True)
+    except ValueError as error:
+        raise BrokenImage(str(error)) from error
+
+
+def _as_rgb(image: Image.Image, upright: bool) -> Image.Image:
+    image = _opaque(_loaded(image, upright))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def read_header(file: IO[bytes], with_thumbnail: bool = False) -> tuple[tuple[int, int, int, int], bytes]:
