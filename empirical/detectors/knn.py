@@ -19,6 +19,7 @@ class KNN(Detector):
     """
 
     needs = ("train", "head")
+    keeps_features = True
 
     def __init__(self, k: int | None = None) -> None:
         self.k = None if k is None else number("k", k, whole=True)
