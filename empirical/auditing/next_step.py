@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from empirical.analysis.audit_findings import AuditFindings
+from empirical.analysis.calibration import has_threshold
 from empirical.auditing.scope import OUT, Scope
+from empirical.guarding.obstacles import obstacle
 from empirical.in_memory import InMemory
 from empirical.models.loader import WholeLoader, loader_for
 from empirical.report.audit_words import NextStep
@@ -24,12 +26,16 @@ def next_step(scope: Scope, findings: AuditFindings, task: TaskData, out: Path) 
     report = NextStep("Write the full report, with every figure and its interval.", _command("report", _path(run.path)))
     if isinstance(settings.arch, InMemory):  # no command can name it
         return report
-    if answer == "relies" and task.train and _can_get_new_head(run):
+    best = findings.recommended if has_threshold(run) else None
+    mendable = answer == "relies" and bool(task.train) and _can_get_new_head(run)
+    if best and not obstacle(run, best, run.needs(best)):
+        return _as_guard(run, best, out, mendable)
+    if mendable:
         return _with_new_head(scope, task, out)
     if answer == "cannot_tell" and scope.is_sampled:
         return _with_more_images(scope, out)
     image = task.test.images.originals.name(task.test.images.rows[0])
-    if (best := findings.recommended) and run.detectors[best].threshold is not None and Path(image).is_file():
+    if best and Path(image).is_file():
         reason = f"Have {best} accept or reject new images. Name a folder of them in place of this test image."
         return NextStep(reason, _command("empirical", "detect", _path(run.path), image, "--detectors", best))
     if scope.is_sampled:
@@ -38,6 +44,14 @@ def next_step(scope: Scope, findings: AuditFindings, task: TaskData, out: Path) 
     if run.ood and untried and not findings.recommended:
         return NextStep("Try more detectors.", _again(scope, out, detectors=settings.detectors + untried))
     return report
+
+
+def _as_guard(run: Run, detector: str, out: Path, mendable: bool) -> NextStep:
+    reason = f"Export the model with {detector} as a guard that can be shipped."
+    if mendable:
+        reason += " The guard keeps the short-cut: to weaken that first, audit again with --probe --objective reweight."
+    options = "--detector", detector, "--out", _path(out / "guards" / run.path.name)
+    return NextStep(reason, _command("empirical", "export", _path(run.path), *options))
 
 
 def _can_get_new_head(run: Run) -> bool:

@@ -133,8 +133,10 @@ def test_a_browser_draws_the_pictures_beside_the_page(photos, relying, tmp_path)
     assert f'data-drawn="{text.count("<img")}"' in built
 
 
-def test_the_next_command_for_a_short_cut_runs_and_mends_the_worst_group(relying, spood):
-    code, out, _ = spood(f"{relying.next_step.command} --json")
+def test_the_next_command_for_a_short_cut_runs_and_mends_the_worst_group(photos, relying, spood):
+    assert "empirical export" in relying.next_step.command and "keeps the short-cut" in relying.next_step.reason
+    unguarded = audit(photos, "backgrounds", detectors=("msp",), out=photos.parent / "unguarded")
+    code, out, _ = spood(f"{unguarded.next_step.command} --json")
     assert code == 0 and json.loads(out)["worst_group_accuracy"] > 0.8
 
 
@@ -146,7 +148,7 @@ def test_a_second_model_reuses_the_discovery_and_gets_a_detector_that_works(phot
     assert done.page != relying.page and done.environments.read_bytes() == relying.environments.read_bytes()
     assert [each.accepted for each in done.findings.detectors if each.detector == "Fitted"] == [{}]
     code, out, _ = spood(f"{done.next_step.command} --json")
-    assert code == 0 and [row["detector"] for row in json.loads(out)["detections"]] == ["Redness"]
+    assert code == 0 and empirical.Guard.load(json.loads(out)["path"]).facts.detector == "Redness"
 
 
 def test_without_a_model_the_data_is_audited_and_the_answer_comes_first(photos, relying, spood, tmp_path):
