@@ -28,7 +28,7 @@ app.add_typer(leaderboard.app)
 app.add_typer(detect.app)
 app.add_typer(export.app)
 
-SWEPT = ("r", "objective", "seed")
+SWEPT = ("dataset", "arch", "r", "objective", "seed")
 AUDITED = [*affecting(IMAGES, PIXELS, NETWORK, SCORES), "device", "fast"]
 REPRODUCED = ["protocol", "seed", "epochs", "data_dir", "variant", "spurious_ood", "nonspurious_ood", "half"]
 REPRODUCED += ["device", "compile", "probe"]
@@ -61,7 +61,7 @@ def sweep(
     out: Out = DEFAULT_OUT,
     json: Json = False,
 ) -> None:
-    """Make a run for every r, objective and seed, and average over the seeds. Exits 1 if any run failed."""
+    """Make a run for every data set, model, r, objective and seed; average over the seeds. Exits 1 if any failed."""
     from .results import exit_on, print_sweep
 
     axes = {name: given.pop(name) for name in SWEPT if name in given}

@@ -2,6 +2,8 @@
 
 import csv
 import inspect
+import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -83,8 +85,7 @@ class _Option:
             return self._convert(value)
         values = value if isinstance(value, list) else [value]
         if isinstance(value, str) and not self.declared.repeated:
-            values = [part.strip() for row in csv.reader(value.splitlines(), skipinitialspace=True) for part in row]
-            values = [part for part in values if part]
+            values = _names(value) if self.name in ("dataset", "arch") else _split(value)
         if self.declared.may_be_empty and values == ["none"]:
             return ()
         if not values and not (self.declared.may_be_empty or self.declared.repeated):
@@ -113,6 +114,23 @@ class _Option:
         if default in (None, ()):
             return text
         return f"{text} Default: {','.join(default) if isinstance(default, tuple) else default}."
+
+
+def _split(text: str) -> list[str]:
+    parts = (part.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for part in row)
+    return [part for part in parts if part]
+
+
+def _names(text: str) -> list[str]:
+    """A comma within brackets, or within the name of a file that is there, separates nothing.
+
+    >>> _names("resnet18, net.py:build@sizes=(8,16)")
+    ['resnet18', 'net.py:build@sizes=(8,16)']
+    """
+    file = re.sub(r"(?<=\.py):[^,]*$", "", text)
+    if os.path.exists(os.path.expanduser(file)):  # noqa: PTH110, PTH111 (a Path raises if the text is too long)
+        return [text]
+    return [part.strip() for part in re.split(r",(?![^(\[]*[)\]])", text) if part.strip()]
 
 
 def _from_config(path: Path, names: Collection[str]) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import toy
 import typer.main
 
 from empirical.paper.reproduce import published
+from empirical.store.run import open_runs
 from spood.app import app, main
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from spood.app import main; main()"
@@ -115,6 +117,18 @@ def test_a_sweep_prints_its_spread_and_exits_1_for_a_failed_run(spood, toy_manif
     assert "holds 2 runs" in spood("empirical", "detect", tmp_path, toy_manifest.parent)[2]
     verdicts = spood("empirical", "detect", next(tmp_path.glob("toy-erm*")), toy_manifest.parent)[1]
     assert "accept" in verdicts and "reject" in verdicts
+
+
+def test_a_sweep_takes_lists_of_data_sets_and_models(spood, toy_manifest, tmp_path):
+    other = toy.write_manifest(tmp_path / "three,classes", classes=3, ood=False)
+    shutil.copytree(other.parent, tmp_path / "three")
+    small = ["empirical", "sweep", "--weights", "none", "--input-size", toy.SIDE, "--epochs", 1, "--detectors", "none"]
+    small += ["--json", "--model", f"{toy.__file__}:net,{toy.__file__}:pooled_net"]
+    code, out, _ = spood(*small, "--dataset", f"{toy_manifest},three/toy.csv")
+    assert code == 0 and len(json.loads(out)["runs"]) == 4
+    found = {(len(run.data.classes), run.settings.arch.rpartition(":")[2]) for run in open_runs(tmp_path / "runs")}
+    assert found == {(2, "net"), (2, "pooled_net"), (3, "net"), (3, "pooled_net")}
+    assert len(json.loads(spood(*small, "--dataset", other)[1])["runs"]) == 2  # its comma separates nothing
 
 
 def test_a_dry_run_counts_shared_runs_once_and_names_missing_data(spood, tmp_path):
