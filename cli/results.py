@@ -86,6 +86,8 @@ def print_caveats(runs: Sequence[Run]) -> None:
         print(f"The control is far from 50 on {', '.join(moved)}: {treatment(runs, moved)} alone moves those scores.")
     for name, reason in {name: why for run in runs for name, why in run.ruled_out.items()}.items():
         print(f"{name} is ruled out: {reason}.")
+    for name in dict.fromkeys(name for run in runs for name in run.unjudged_on_emptied):
+        print(f"{name} was fitted against emptied images, so it has no figures on them.")
 
 
 def exit_on(failures: dict[str, Exception], any_finished: bool) -> None:
