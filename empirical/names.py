@@ -57,6 +57,18 @@ DETECTORS = {
 
 PAPER_DETECTORS = ("msp", "odin", "mahalanobis", "energy", "gram")
 
+# The leaderboard's tasks, and what it compares by default.
+ROWS = {
+    "colormnist": "empirical.ranking.rows:ColouredDigits",
+    "waterbirds": "empirical.ranking.rows:Backgrounds",
+    "waterbirds-families": "empirical.ranking.rows:UnseenFamilies",
+    "waterbirds-anywhere": "empirical.ranking.rows:Anywhere",
+    "pacs": "empirical.ranking.rows:Styles",
+    "ham10000": "empirical.ranking.rows:Lesions",
+}
+LEADERBOARD_DETECTORS = ("msp", "energy", "knn", "mahalanobis++", "sprod", "contrast")
+LEADERBOARD_BACKBONES = ("resnet18", "resnet50", "dinov2-small")
+
 # A detector is at revision 1 unless it is listed here. Raise the number with any change to its scores, in its own file
 # or in one that it uses: stored scores are reused, and seeds are averaged, only within a revision.
-DETECTOR_REVISIONS: dict[str, int] = {}
+DETECTOR_REVISIONS = {"gram": 2}

@@ -16,7 +16,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TREE = typer.main.get_command(app)
 OUTSIDE = re.compile(
-    r"waterbirds|celeba|prepare|slurm|STAND_INS|FOUR|detect |\.(csv|npy|txt|toml|json|py)\b|more-runs|^audit "
+    r"leaderboard|waterbirds|celeba|prepare|slurm|STAND_INS|FOUR|detect |"
+    r"\.(csv|npy|txt|toml|json|py)\b|more-runs|^audit "
 )
 
 

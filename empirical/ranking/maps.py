@@ -21,9 +21,9 @@ class Kept:
     records: np.ndarray  # of all its originals
     rows: np.ndarray
 
-    def features(self) -> np.ndarray:
+    def features(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """float32, (images, features)."""
-        return np.asarray(self.records["features"][self.rows])
+        return np.asarray(self.records["features"][self.rows[which]])
 
     def maps(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """float16, (images, channels, height, width)."""

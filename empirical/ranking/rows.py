@@ -5,6 +5,7 @@ Each has one pool of images, the same for every seed. A seed decides which of th
 
 import re
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -56,13 +57,22 @@ class Row(Task):
         """What it is sampled from."""
         return find_task(replace(self.settings, seed=0, r=self.r)).load(as_listed=False)
 
-    def load(self, as_listed: bool) -> Splits:
+    def pooled(self) -> Splits:
+        """The sample, whose `train` is the pool."""
         whole = self.whole()
         assert whole.train
-        self.pool = whole.train[pick(_groups(whole.train), min(1, POOL / len(whole.train)), "pool")].alone()
-        train, val = self.pool.hold_out(self.settings.seed)
+        pool = whole.train[pick(_groups(whole.train), min(1, POOL / len(whole.train)), "pool")].alone()
         test = _balanced(whole.test).alone()
-        return replace(whole, train=train, val=val, test=test, swaps={}, as_in_paper=False, largest_ood=LARGEST_OOD)
+        return replace(whole, train=pool, test=test, swaps={}, as_in_paper=False, largest_ood=LARGEST_OOD)
+
+    def load(self, as_listed: bool) -> Splits:
+        assert self._pooled.train
+        train, val = self._pooled.train.hold_out(self.settings.seed)
+        return replace(self._pooled, train=train, val=val)
+
+    @cached_property
+    def _pooled(self) -> Splits:
+        return self.pooled()
 
 
 class ColouredDigits(Row):
@@ -92,7 +102,7 @@ class UnseenFamilies(Row):
         return [WATERBIRDS]
 
     def whole(self) -> Splits:
-        birds, split, self.used_places = read_birds(WATERBIRDS.locate(self.settings.data_dir))
+        birds, split, _ = read_birds(WATERBIRDS.locate(self.settings.data_dir))
         species = (Path(birds.originals.name(row)).parent.name for row in birds.rows)
         is_unseen = np.array([bool(UNSEEN_FAMILIES.search(name)) for name in species])
         seen, unseen = birds[~is_unseen & (split < 2)], birds[is_unseen]
@@ -119,23 +129,24 @@ class Backgrounds(UnseenFamilies):
     def downloads(self, ood: list[str]) -> list[Download]:
         return [WATERBIRDS] if self.backgrounds else [WATERBIRDS, PLACES]
 
-    def load(self, as_listed: bool) -> Splits:
-        birds = super().load(as_listed)
-        *self.canvases, unused = self._share_out()
+    def pooled(self) -> Splits:
+        birds, (_, on_test, unused) = super().pooled(), self.shares
         origin = f"the folder {self.backgrounds.name}" if self.backgrounds else "Places365"
         return replace(
             birds,
             variant=f"{birds.variant}, backgrounds from {origin}",
             own_ood={self.spurious: lambda: unused},
-            swaps={OFF_CENTRE: pasted(birds.test, self.canvases[-1])},
+            swaps={OFF_CENTRE: pasted(birds.test, on_test)},
         )
 
-    def _share_out(self) -> list[Selection]:
+    @cached_property
+    def shares(self) -> list[Selection]:
         """The two sets of canvases, and then the backgrounds that are OOD. No two have an image in common."""
         if self.backgrounds:
             found = read_folder(self.backgrounds, HABITATS)
         else:
-            found = unused_places(self.settings.data_dir, self.used_places)
+            *_, used = read_birds(WATERBIRDS.locate(self.settings.data_dir))
+            found = unused_places(self.settings.data_dir, used)
         found = found[(found.source == found.rows) & (found.env != UNKNOWN)]  # one of each picture's copies
         place = ranks(found.env, "canvases") / np.bincount(found.env)[found.env]
         use = np.searchsorted(np.cumsum(CANVASES), place, side="right")
@@ -149,28 +160,16 @@ class Backgrounds(UnseenFamilies):
 class Anywhere(Backgrounds):
     """Every picture, OOD ones too, is shrunk and pasted on another background of its habitat."""
 
-    def load(self, as_listed: bool) -> Splits:
-        centred = super().load(as_listed)
-        on_pool, on_test = self.canvases
-        train, val = pasted(self.pool, on_pool).hold_out(self.settings.seed)
+    def pooled(self) -> Splits:
+        centred, (on_pool, on_test, unused) = super().pooled(), self.shares
+        assert centred.train
         return replace(
             centred,
-            train=train,
-            val=val,
+            train=pasted(centred.train, on_pool),
             test=centred.swaps[OFF_CENTRE],
-            own_ood={self.spurious: lambda: pasted(centred.own_ood[self.spurious](), on_test)},
+            own_ood={self.spurious: lambda: pasted(unused, on_test)},
             swaps={},
         )
-
-
-ROWS: dict[str, type[Row]] = {
-    "colormnist": ColouredDigits,
-    "waterbirds": Backgrounds,
-    "waterbirds-families": UnseenFamilies,
-    "waterbirds-anywhere": Anywhere,
-    "pacs": Styles,
-    "ham10000": Lesions,
-}
 
 
 def _groups(chosen: Selection) -> np.ndarray:
