@@ -1,21 +1,22 @@
-"""A whole audit, imports included, against the bare forward passes that it needs.
+"""A whole audit of the default size, with imports and an empty cache, against the bare forward passes that it needs.
 
-`python -m benchmarks.audit IMAGES` runs it at another size, and counts processor time, which other work disturbs less.
+Those are one pass of plain PyTorch for each image, whose input is already there. `python -m benchmarks.audit` counts
+processor time instead, which other work disturbs less.
 """
 
 import os
 import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
-import torchvision
 from PIL import Image, ImageDraw
-from safetensors.torch import save_file
+from torch import nn
+from transformers import ConvNextImageProcessor, ResNetConfig, ResNetForImageClassification
 
 from benchmarks.timing import Row, command
 from empirical.auditing.scope import SAMPLE
@@ -24,13 +25,14 @@ from empirical.discovery.survey import SIDE
 from empirical.store.run import open_runs
 
 COLOURS = {"green": (60, 130, 60), "blue": (60, 90, 150)}
-PREPROCESSING = "--input-size 224 --resize 256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
-BATCH, TIMED_BATCHES = 8, 12
+PHOTOS, TIMED_BATCHES = 2 * SAMPLE, 12
+
+Clock = Callable[[], float]
 
 
-def write_photos(folder: Path, n: int) -> None:
+def write_photos(folder: Path, n: int, seed: int) -> None:
     """JPEGs of 500 x 375 pixels: a disc or a square on a blotchy background, whose colour mostly gives it away."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for index in range(n):
         label = index % 2
         colour = list(COLOURS.values())[label if rng.random() < 0.85 else 1 - label]
@@ -43,43 +45,45 @@ def write_photos(folder: Path, n: int) -> None:
         image.save(place / f"{index}.jpg")
 
 
-def audits(device: str, n: int = 3 * SAMPLE, clock: Callable[[], float] = time.perf_counter) -> Iterator[Row]:
-    """The bare passes get their inputs for free. `contrast` makes the model read the training images twice."""
+def of_a_model(device: str, clock: Clock = time.perf_counter) -> Iterator[Row]:
+    model = ResNetForImageClassification(ResNetConfig(id2label={0: "disc", 1: "square"}))
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        ConvNextImageProcessor(size={"shortest_edge": 224}).save_pretrained(folder)
+        yield _audit("of a Hugging Face ResNet-50", ["--model", folder], model, device, clock, seed=0)
 
+
+def of_the_data(device: str, clock: Clock = time.perf_counter) -> Iterator[Row]:
+    timm.create_model("resnet18.tv_in1k", pretrained=True)  # downloaded outside the timing
+    yield _audit("without a model", [], timm.create_model("resnet18"), device, clock, seed=1)
+
+
+def _audit(which: str, options: list[str], network: nn.Module, device: str, clock: Clock, seed: int) -> Row:
     def seconds(work: Callable[[], object]) -> float:
         started = clock()
         work()
+        if device == "cuda":
+            torch.cuda.synchronize()
         return clock() - started
 
-    def per_image(forward: Callable[[], object]) -> float:
-        forward()
-        return seconds(lambda: [forward() for _ in range(TIMED_BATCHES)]) / (TIMED_BATCHES * batch)
+    @torch.inference_mode()
+    def per_image(network: nn.Module, side: int) -> float:
+        x = torch.randn(8 if device == "cpu" else 64, 3, side, side, device=device)
+        network.eval().to(device)(x)
+        return seconds(lambda: [network(x) for _ in range(TIMED_BATCHES)]) / (TIMED_BATCHES * len(x))
 
-    batch = BATCH if device == "cpu" else 8 * BATCH
-    model, x = torchvision.models.resnet50(num_classes=2).eval().to(device), torch.randn(batch, 3, 224, 224).to(device)
-    with torch.inference_mode():
-        of_model = per_image(lambda: model(x).cpu())
-    of_discovery = per_image(lambda: backbone.tokens(np.zeros((batch, SIDE, SIDE, 3), np.uint8), device))
-
+    of_network = per_image(network, 224)
+    of_dinov2 = per_image(timm.create_model(backbone.NAME, pretrained=True, img_size=SIDE), SIDE)
     with tempfile.TemporaryDirectory() as temporary:
-        write_photos(photos := Path(temporary) / "photos", n)
-        for which in "first", "second":
-            out, weights = Path(temporary) / which, Path(temporary) / f"{which}.safetensors"
-            model.fc.reset_parameters()
-            save_file(model.state_dict(), weights)
-            line = ["audit", photos, "--model", "resnet50", "--weights", weights, "--classes", "disc,square"]
-            line += [*PREPROCESSING.split(), "--device", device, "--out", out]
-            taken = seconds(lambda line=line: command(*line))
-
-            (run,) = open_runs(out)
-            trained_on = int(np.sum(run.data.train_counts))
-            unedited = [len(each.outputs.y) for each in (run.val, run.test) if each]
-            edited = [*run.swaps.values(), *(each for ood in run.ood.values() for each in (ood, ood.control))]
-            passes = 2 * trained_on + sum(unedited) + sum(len(each.outputs.y) for each in edited)
-            surveyed = trained_on + sum(unedited) if which == "first" else 0
-            against = f"{passes:,} bare passes of it, and {surveyed:,} of DINOv2"
-            work = f"spood audit of a {which} ResNet-50 on a folder of {n:,} JPEGs"
-            yield Row(work, taken, against, passes * of_model + surveyed * of_discovery)
+        write_photos(photos := Path(temporary) / "photos", PHOTOS, seed)
+        out = Path(temporary) / "out"
+        taken = seconds(lambda: command("audit", photos, *options, "--device", device, "--out", out))
+        (run,) = open_runs(out)
+        unedited = int(np.sum(run.data.train_counts)) + sum(len(each.outputs.y) for each in (run.val, run.test) if each)
+        edited = [*run.swaps.values(), *(each for ood in run.ood.values() for each in (ood, ood.control))]
+        passes = unedited + sum(len(each.outputs.y) for each in edited)
+    against = f"{passes:,} bare passes of the ResNet, and {unedited:,} of DINOv2"
+    return Row(f"spood audit {which}, {PHOTOS:,} JPEGs", taken, against, passes * of_network + unedited * of_dinov2)
 
 
 def processor_time() -> float:
@@ -87,10 +91,10 @@ def processor_time() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-BENCHMARKS = [audits]
+BENCHMARKS = [of_a_model, of_the_data]
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["SPOOD_CACHE"] = cache
-        for row in audits("cpu", int(sys.argv[1]), processor_time):
+        for row in (row for benchmark in BENCHMARKS for row in benchmark("cpu", processor_time)):
             print(f"{row.work}: {row.seconds:.0f} s, against {row.against_seconds:.0f} s for {row.against}", flush=True)

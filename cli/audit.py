@@ -50,11 +50,11 @@ def audit(
 
 
 def print_audit(done: "Audit") -> None:
-    from empirical.report.audit_words import headline, on_accuracy, on_detectors
+    from empirical.report.audit_words import headline, on_accuracy, on_detectors, on_verdict
 
     findings = done.findings
     typer.secho(f"{headline(findings)}.", bold=True)
-    for sentences in [findings.verdict.sentence], on_accuracy(findings), on_detectors(findings), done.notes:
+    for sentences in on_verdict(findings), on_accuracy(findings), on_detectors(findings), done.notes:
         print(textwrap.fill(" ".join(sentences), 110, break_on_hyphens=False), end="\n\n")
     print(f"Pictures and evidence: {done.page}")
     print(f"Next: {done.next_step.reason}\n  {done.next_step.command}")

@@ -70,6 +70,7 @@ class ShortcutVerdict:
     sentence: str
     evidence: list[str]
     pulls: list[Pull]
+    decisive: Pull | None = None  # the one that makes the answer `relies`
     separable: bool | None = None  # None if nobody tried
     follow_rates: dict[str, float] = field(default_factory=dict)  # for each spurious OOD set
 
@@ -157,7 +158,7 @@ def _conclude(pulls: list[Pull], suspects: list[str], needs_confirming: bool) ->
     evidence = [_in_words(pull) for pull in pulls if pull.label == top.label]
     if top.counts and confirmed(top):
         sentence = f"The model relies on the environment: that alone moves it {top.size:.0%} of the way to {top.label}."
-        return ShortcutVerdict("relies", sentence, evidence, pulls)
+        return ShortcutVerdict("relies", sentence, evidence, pulls, top)
     if top.counts:
         reason = "its answers vary with the environment, but not clearly once the object is held fixed"
         return _cannot_tell(reason, evidence, pulls)

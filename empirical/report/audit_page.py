@@ -44,6 +44,7 @@ def write_audit_page(
         model=audit_words.model_name(run),
         headline=audit_words.headline(findings),
         verdict=findings.verdict,
+        on_verdict=audit_words.on_verdict(findings),
         on_accuracy=audit_words.on_accuracy(findings),
         on_detectors=audit_words.on_detectors(findings),
         environments=environment_galleries(run, task),

@@ -77,16 +77,16 @@ def classless_galleries(run: Run, task: TaskData) -> list[Gallery]:
             f"{count(len(images), 'image')}, against {sure_of_test:.0%} of the test images. Those that it is surest of "
         )
         note += "follow, each to the right of its original." if emptied else "follow."
-        title = "Test images with the object removed" if emptied else name
+        title = "Emptied images: test images with the object removed" if emptied else name
         return Gallery(title, note, [tile(row) for row in _surest(confidence, predicted)])
 
     return [gallery(name) for name, ood in run.ood.items() if ood.type == "spurious"]
 
 
 def _make_up(task: TaskData, env: int) -> str:
-    images, which = (task.train, "training") if task.train else (task.test, "test")
+    images = task.train or task.test
     inside, favoured = images.env == env, task.favours[env]
-    words = f"{inside.mean():.0%} of the {which} images."
+    words = f"About {inside.mean():.0%} of the images."
     if favoured == UNKNOWN or not inside.any() or inside.all():
         return words
     here, elsewhere = (np.mean(images.y[rows] == favoured) for rows in (inside, ~inside))

@@ -12,10 +12,11 @@ from empirical.report.content import MISSING, Number, ReportTable, count
 from empirical.settings import Settings
 from empirical.store.run import Run
 from empirical.tasks.ood import EMPTIED
+from theory.support.errors import listing
 
 MOST_GROUPS = 24
 CONFIRM = (
-    "Emptied images are easier to stop than real ones, so confirm that on real images of your environments without "
+    "Edited images are easier to stop than real ones, so confirm that on real images of your environments without "
     "any of the classes: add --spurious-ood FOLDER."
 )
 ON_A_MODEL = {"relies": "The model takes a short-cut", "no_evidence": "No short-cut found in the model"}
@@ -32,6 +33,13 @@ def headline(findings: AuditFindings) -> str:
     """What a plain probe learns is what the data teaches."""
     on_data = not findings.run.audit and findings.run.settings.objective == Settings.objective
     return (ON_DATA if on_data else ON_A_MODEL).get(findings.verdict.answer, "No verdict yet")
+
+
+def on_verdict(findings: AuditFindings) -> list[str]:
+    run, sentence, pull = findings.run, findings.verdict.sentence, findings.verdict.decisive
+    if not pull:
+        return [sentence]
+    return [sentence, f"That happens in {listing([env_name(run, env) for env in pull.envs], 3)}."]
 
 
 def model_name(run: Run) -> str:
@@ -98,7 +106,7 @@ def groups_table(findings: AuditFindings) -> ReportTable:
         assert group.accuracy is not None and group.accuracy_ci
         low, high = group.accuracy_ci
         right = Number(f"{group.accuracy:.0%}", {}, 0 if group.tiny else 1 - group.accuracy, group is worst)
-        images = f"{group.count:,} (too few to count)" if group.tiny else f"{group.count:,}"
+        images = f"{group.count:,} (too rare in its class to count)" if group.tiny else f"{group.count:,}"
         return [group.label, group.env, right, Number(f"{low:.0%} to {high:.0%}", {}), Number(images, {})]
 
     worst, shown = findings.worst_group, findings.groups[:MOST_GROUPS]
@@ -144,8 +152,8 @@ def detectors_table(findings: AuditFindings) -> ReportTable:
 
 def _performance(run: Run, detector: Fitness) -> str:
     name = max(detector.accepted, key=lambda name: detector.accepted[name].share)
-    words = f"lets through {detector.most_accepted:.0%} of {set_name(run, name)} "
-    words += f"while keeping {detector.kept:.0%} of good ones"
+    images = "images with the object removed" if run.ood[name].spec == EMPTIED else name
+    words = f"lets through {detector.most_accepted:.0%} of {images}, while keeping {detector.kept:.0%} of good ones"
     if detector.rejected and detector.rejected.share > MOST_REJECTED:
         words += f", and rejects {detector.rejected.share:.0%} of {_group_name(run, detector.rejected)}"
     if not any(each.spurious for each in detector.accepted.values()):
