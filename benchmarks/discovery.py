@@ -143,11 +143,14 @@ def _fine_tuned(asked: argparse.Namespace) -> dict[str, Model]:
 def emptied(asked: argparse.Namespace) -> Iterator[str]:
     """Emptied test images, with their found environments, against real backgrounds with their true ones."""
     case = cases(asked.data, asked.half)["Waterbirds"]
-    task, real = with_discovery(case.task(case.r, None), ASKED), _backgrounds(asked.data, asked.half)
+    test = case.pool.take(asked.half, case.pool.counts(asked.test_images, None))
+    task = with_discovery(data.as_task(case.pool, case.train(case.r), test, PREPROCESSING), ASKED)
+    real = _backgrounds(asked.data, asked.half, asked.test_images)
     assert task.train
     made = task.ood[EMPTIED].data
     networks = {f"{on.name} probe": case.probe(case.r, 0, on=on) for on in (RESNET, DINOV2)} | _fine_tuned(asked)
     distances = []
+    yield f"{len(real)} real backgrounds, and {len(made)} emptied images"
     for name, model in networks.items():
         follows_real = np.mean(model.outputs(real).logits.argmax(axis=1) == real.env)
         follows_made = np.mean(model.outputs(made).logits.argmax(axis=1) == np.take(task.favours, made.env))
@@ -160,9 +163,9 @@ def emptied(asked: argparse.Namespace) -> Iterator[str]:
     yield f"FPR95 differs by {100 * np.mean(distances):.1f} points on average, over {len(distances)} pairs"
 
 
-def _backgrounds(folder: Path, half: str) -> ImageSet:
+def _backgrounds(folder: Path, half: str, count: int) -> ImageSet:
     places = ("land", "water")
-    paths = [images_in(folder / "ood/backgrounds" / place)[half == "test" :: 4][: TEST // 2] for place in places]
+    paths = [images_in(folder / "ood/backgrounds" / place)[half == "test" :: 4][: count // 2] for place in places]
     table = pd.DataFrame({"y": -1, "env": np.repeat([0, 1], list(map(len, paths)))}).rename_axis("source")
     pool = Pool(from_files([*paths[0], *paths[1]]), table, (), places)
     return data.image_set(pool, table.reset_index(), PREPROCESSING)
@@ -217,6 +220,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--data-sets", nargs="+", help="of the verdicts; default: all four")
+    parser.add_argument("--test-images", type=int, default=TEST, help="of the part `emptied`")
     parser.add_argument("--half", choices=["dev", "test"], default="test")
     parser.add_argument("--fine-tuned", nargs="+", type=Path, default=[], help="runs of a ResNet-18 on Waterbirds")
     asked = parser.parse_args()
