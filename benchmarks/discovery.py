@@ -165,7 +165,8 @@ def emptied(asked: argparse.Namespace) -> Iterator[str]:
 
 def _backgrounds(folder: Path, half: str, count: int) -> ImageSet:
     places = ("land", "water")
-    paths = [images_in(folder / "ood/backgrounds" / place)[half == "test" :: 4][: count // 2] for place in places]
+    halves = [images_in(folder / "ood/backgrounds" / place)[half == "test" :: 2] for place in places]
+    paths = [(each[::2] + each[1::2])[: count // 2] for each in halves]
     table = pd.DataFrame({"y": -1, "env": np.repeat([0, 1], list(map(len, paths)))}).rename_axis("source")
     pool = Pool(from_files([*paths[0], *paths[1]]), table, (), places)
     return data.image_set(pool, table.reset_index(), PREPROCESSING)
