@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -45,21 +46,24 @@ class PerImage(Dataset):
         ]
 
 
-def baseline_epoch(data: PerImage, settings: Settings, device: str) -> float:
+def baseline_epoch(data: PerImage, settings: Settings, device: str, steps: int | None = None) -> float:
+    """Seconds for an epoch, from that many of its steps."""
     model = torchvision.models.get_model(settings.arch, num_classes=max(data.labels) + 1).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, weight_decay=1e-3)
     gpu = device != "cpu"
     loader = DataLoader(data, settings.batch_size, shuffle=True, drop_last=True, num_workers=8 * gpu, pin_memory=gpu)
 
-    def epoch() -> None:
-        for x, y in loader:
+    def take(count: int) -> None:
+        for x, y in islice(loader, count):
             loss = torch.nn.functional.cross_entropy(model(x.to(device)), y.to(device))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             loss.item()
 
-    return timed(epoch, repeats=1, warm_up=gpu)
+    steps = steps or len(loader)
+    take(steps if gpu else 1)
+    return timed(lambda: take(steps), repeats=1, warm_up=False) * len(loader) / steps
 
 
 def step_time(requests: Sequence[Settings], device: str, steps: int | None = None) -> tuple[float, int]:
@@ -87,8 +91,9 @@ def colormnist(device: str) -> Iterator[Row]:
     assert job.task.train
     images = [Image.fromarray(pixels) for pixels in job.task.train.images.pixels()[:]]
     transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)])
-    against = baseline_epoch(PerImage(images, job.task.train.y.tolist(), transform), job.settings, device)
-    step, steps = step_time([Settings()], device)
+    timed_steps = 30 if device == "cpu" else None
+    against = baseline_epoch(PerImage(images, job.task.train.y.tolist(), transform), job.settings, device, timed_steps)
+    step, steps = step_time([Settings()], device, timed_steps)
     yield Row("ColorMNIST epoch", step * steps, BASELINE, against)
     for compiled in (False, True) * (device != "cpu"):
         for runs in 1, 12:

@@ -61,7 +61,8 @@ class Execution:
     def bf16(self) -> bool:
         if self.device.type == "cuda":
             return self.fast and torch.cuda.get_device_capability(self.device) >= (8, 0)
-        return self.fast and torch.cpu._is_avx512_bf16_supported()
+        may_use_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can forbid it
+        return self.fast and may_use_avx512 and torch.cpu._is_avx512_bf16_supported()
 
     @property
     def captured(self) -> bool:

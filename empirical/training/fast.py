@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torchvision.models import ResNet
 from empirical.data import cache
 from empirical.models.classifier import Network
 from empirical.models.small_maps import use_convolutions, use_matrix_products
+from empirical.training.convolutions import rearranged_convolutions
 from empirical.training.devices import Execution
 
 
@@ -23,7 +24,8 @@ def fast_form(network: Network, example: Tensor, execution: Execution) -> Iterat
         if network.channels_last:  # which is also how the products lay out their results
             use_matrix_products(body, example)
         network.body = Accelerated(body, execution)
-        yield
+        with rearranged_convolutions(body) if network.channels_last and example.is_cpu else nullcontext():
+            yield
         use_convolutions(body)
 
 
