@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import timm
 import torch
 import torchvision
 from torch import Tensor, nn
+from transformers import ResNetConfig, ResNetForImageClassification
 
 from benchmarks.timing import Row, timed
 from empirical.detectors import Subject, build, fit, score
@@ -26,6 +28,17 @@ CASES = {  # architecture, pixels, classes, images in one share on a CPU and on 
     "ResNet-18, 224 px": ("resnet18", 224, 2, 8, 256, 64),
     "ResNet-50, 64 px, 10 classes": ("resnet50", 64, 10, 32, 1024, 256),
 }
+BACKBONES = [  # library and architecture, pixels, images on a CPU
+    ("torchvision resnet18", 28, 8192),
+    ("torchvision resnet18", 224, 192),
+    ("torchvision resnet50", 64, 896),
+    ("torchvision resnet50", 224, 96),
+    ("timm resnet18", 96, 896),
+    ("timm resnet50", 32, 2688),
+    ("transformers resnet18", 48, 3072),
+    ("transformers resnet50", 224, 96),
+    ("timm vit_tiny_patch16_224", 224, 128),
+]
 
 
 def ours(names: Sequence[str], model: nn.Module, sets: Sets, taps: Sequence[str] | None = resnets.TAPS) -> None:
@@ -80,11 +93,39 @@ def paper_detectors(device: str) -> Iterator[Row]:
         groups = {
             "The paper's five detectors": PAPER_DETECTORS,
             "The four without odin": [name for name in PAPER_DETECTORS if name != "odin"],
-        } | {f"{name} alone": [name] for name in PAPER_DETECTORS}
+        } | {f"{name} alone": [name] for name in ("odin", "mahalanobis", "gram")}
         for label, names in groups.items():
             seconds = time(partial(ours, names, model, sets))
             yield Row(f"{label}: {case}", seconds, "pytorch-ood", sum(peer[name] for name in names))
         yield Row(f"The five, gram on all its taps: {case}", time(partial(ours, PAPER_DETECTORS, model, sets, None)))
+
+
+def logits_alone(device: str) -> Iterator[Row]:
+    """`msp` costs the same as `energy`. Our time includes trying the network out and making its fast copy."""
+    from pytorch_ood.detector import EnergyBased
+
+    def own(model: nn.Module, batches: Sequence[Tensor]) -> None:
+        score({"energy": build("energy")}, Subject(model), batches)
+
+    def peer(model: nn.Module, batches: Sequence[Tensor]) -> None:
+        detector = EnergyBased(lambda x: getattr(output := model(x), "logits", output))
+        with Subject(model, fast=False).running():
+            torch.cat([detector(x) for x in batches]).cpu()
+
+    for name, size, n in BACKBONES:
+        model = _backbone(name).to(device)
+        batches = torch.randn(n * (1 if device == "cpu" else 16), 3, size, size, device=device).split(64 * 224 // size)
+        once = partial(timed, repeats=1, warm_up=device != "cpu")
+        seconds, against = (once(partial(side, model, batches)) for side in (own, peer))
+        yield Row(f"energy alone: {name}, {size} px", seconds, "pytorch-ood", against)
+
+
+def _backbone(name: str) -> nn.Module:
+    library, arch = name.split()
+    if library == "transformers":
+        basic = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+        return ResNetForImageClassification(ResNetConfig(num_labels=10, **basic if arch == "resnet18" else {}))
+    return (timm.create_model if library == "timm" else torchvision.models.get_model)(arch, num_classes=10)
 
 
 def contrast(device: str) -> Iterator[Row]:
@@ -96,4 +137,4 @@ def contrast(device: str) -> Iterator[Row]:
         yield Row(f"Scoring with contrast: {case}", seconds, "a forward pass", forward)
 
 
-BENCHMARKS = [paper_detectors, contrast]
+BENCHMARKS = [paper_detectors, logits_alone, contrast]

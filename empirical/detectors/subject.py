@@ -20,6 +20,7 @@ from empirical.models.filling import to_train
 from empirical.models.inference import FastCopies
 from empirical.models.layers import find_head, find_taps
 from empirical.models.modes import in_mode, repeatable_attention, repeatable_convolutions, temporarily, uncompiled
+from empirical.models.onednn import fast_linear_layers
 from empirical.models.randomness import RandomStream
 from empirical.models.readout import Readout
 from empirical.models.taps import INPUT, Unsuitable, pooled, recording
@@ -81,7 +82,7 @@ class Subject:
     layers that feature detectors read, and `head` the layer whose input is the penultimate feature; the first images
     show them too, where they can. `frozen` gives the pretrained backbone that training began from, and is called only
     if a detector reads it. `mean` is what was subtracted from each channel, which a detector with a backbone of its own
-    must undo. `fast` runs a stock ResNet through a faster private copy.
+    must undo. `fast` runs a stock ResNet through a faster private copy, and others' linear layers through oneDNN.
     """
 
     def __init__(
@@ -160,7 +161,8 @@ class Subject:
         readout, head = self._readouts[size], [self.head + INPUT] if self.head else []
         read = taps + head + readout.taps
         network = self._fast.get(shown, read) if self._fast else self.model
-        with recording(network, read) as recorded, nullcontext() if self._fast else uncompiled():
+        linear_layers = fast_linear_layers(shown) if self._settings["fast"] and not self._fast else nullcontext()
+        with recording(network, read) as recorded, linear_layers, nullcontext() if self._fast else uncompiled():
             output = network(shown if self._fast else shown.clone())  # a model may write to it, as `x -= mean` does
         logits = readout.logits(output, recorded, len(x)).to(x.device)
         maps = {tap: readout.maps(tap, recorded, len(x)).to(x.device) for tap in taps + head}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from empirical.models import resnets
-from empirical.models.small_maps import use_matrix_products
+from empirical.models.onednn import PackedConv
+from empirical.models.small_maps import SmallMapConv, use_matrix_products
 
 
 class FastCopies:
@@ -37,14 +38,18 @@ class FastCopies:
 
 @torch.no_grad()
 def _fast_copy(model: nn.Module, pairs: list[tuple[str, str]], folded: Collection[str], example: Tensor) -> nn.Module:
-    """Matrix products on tiny maps; elsewhere folded batch norms and channels-last. Unchanged tensors are shared."""
+    """Matrix products on tiny maps; elsewhere folded batch norms and packed weights. Unchanged tensors are shared."""
     shared: dict[int, Tensor] = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters()}
     fast = copy.deepcopy(model, shared | {id(buffer): buffer for buffer in model.buffers()}).eval()
     use_matrix_products(fast, example)
     layers: dict[str, Any] = dict(fast.named_modules())
+    for layer in layers.values():
+        if type(layer).__module__ == resnets.TRANSFORMERS and type(getattr(layer, "activation", None)) is nn.ReLU:
+            layer.activation.inplace = True  # as the other libraries' are
     for name, norm_name in pairs:
         conv, norm = layers[name], layers[norm_name]
-        if type(conv) is not nn.Conv2d:
+        if isinstance(conv, SmallMapConv):
+            conv.freeze()
             continue
         if name in folded:
             conv.weight, conv.bias = fuse_conv_bn_weights(
@@ -52,4 +57,5 @@ def _fast_copy(model: nn.Module, pairs: list[tuple[str, str]], folded: Collectio
             )
             fast.set_submodule(norm_name, nn.Identity())
         conv.weight.data = conv.weight.contiguous(memory_format=torch.channels_last)
+        fast.set_submodule(name, PackedConv(conv))
     return fast

@@ -1,4 +1,4 @@
-"""What is known about torchvision's and timm's ResNets: where the paper taps them, and which layers can be merged."""
+"""What is known about the libraries' ResNets: where the paper taps them, and which layers can be merged."""
 
 import sys
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from itertools import pairwise
 from torch import nn
 
 LIBRARIES = ("torchvision.models.resnet", "timm.models.resnet")
+TRANSFORMERS = "transformers.models.resnet.modeling_resnet"  # its layers are named otherwise, and found by trial
 STAGES = ("layer1", "layer2", "layer3", "layer4")
 TAPS = ("maxpool", *STAGES)
 HEAD = "fc"
@@ -19,22 +20,26 @@ def is_resnet(model: nn.Module) -> bool:
 
 def is_stock(model: nn.Module) -> bool:
     """Whether the forward pass is the library's own: no subclass, foreign block, patched method or hook."""
-    return (
-        is_resnet(model)
-        and all(type(module).__module__ in LIBRARIES for module in (model, *dict(_blocks(model)).values()))
-        and not any(m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in model.modules())
-    )
+    if is_resnet(model):
+        is_own = all(type(module).__module__ in LIBRARIES for module in (model, *dict(_blocks(model)).values()))
+    else:
+        is_own = type(model).__module__ == TRANSFORMERS and _is_made_of(model, "transformers.")
+    return is_own and not any(m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in model.modules())
 
 
 def is_plain(model: nn.Module) -> bool:
     """Whether it is known, without a trial, to give logits that depend on the one image alone."""
-    layers = list(model.modules())
     return (
-        is_stock(model)
+        is_resnet(model)
+        and is_stock(model)
         and type(model.fc) is nn.Linear
-        and all(type(layer).__module__.startswith(("torch.nn.", "torchvision.", "timm.")) for layer in layers)
-        and all(layer.running_var is not None for layer in layers if isinstance(layer, nn.BatchNorm2d))
+        and _is_made_of(model, "torchvision.", "timm.")
+        and all(layer.running_var is not None for layer in model.modules() if isinstance(layer, nn.BatchNorm2d))
     )
+
+
+def _is_made_of(model: nn.Module, *libraries: str) -> bool:
+    return all(type(layer).__module__.startswith(("torch.nn.", *libraries)) for layer in model.modules())
 
 
 def gram_taps(model: nn.Module) -> tuple[str, ...]:
@@ -56,7 +61,7 @@ def gram_taps(model: nn.Module) -> tuple[str, ...]:
 
 def normalised_convolutions(model: nn.Module) -> Iterator[tuple[str, str]]:
     """The names of each convolution and of the batch norm that alone reads its output."""
-    for name, parent in [("", model), *_blocks(model)]:
+    for name, parent in [("", model), *_blocks(model)] if is_resnet(model) else model.named_modules():
         for prefix, module in [(name, parent), (f"{name}.downsample", getattr(parent, "downsample", None))]:
             children = module.named_children() if module is not None else ()
             for (first, conv), (second, norm) in pairwise(children):
