@@ -41,6 +41,7 @@ DETECTORS = {
     "mahalanobis++": "empirical.detectors.mahalanobis_plus:MahalanobisPlus",
     "sprod": "empirical.detectors.sprod:SPROD",
     "contrast": "empirical.detectors.contrast:Contrast",
+    "presence": "empirical.detectors.presence:Presence",
     "vim": "empirical.detectors.borrowed:ViM",
     "react": "empirical.detectors.borrowed:ReAct",
     "ash": "empirical.detectors.borrowed:ASH",

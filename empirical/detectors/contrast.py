@@ -1,24 +1,21 @@
 """Contrast: the full score minus the environment-only score, which is the Gaussian model's optimal detector."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
-from empirical.detectors.detector import Detector, Pass, Passes, flag, number
-from empirical.detectors.gaussians import Moments, group_means, membership, squared_distances, unit
+from empirical.detectors.detector import Pass, Passes, flag, number
+from empirical.detectors.gaussians import WeightedMoments, group_means, membership, squared_distances, unit
+from empirical.detectors.one_map import OneMap, deepest
 from empirical.detectors.subject import Outputs, Subject
 from empirical.models.taps import Unsuitable
-from theory.support.errors import listing
 
 SIZE = 1024  # of the content vector, unless a single cell has more channels
 CONTENT_RIDGE, ENV_RIDGE = 0.1, 1.0  # as shares of the mean variance
 TOLERANCE = 3.0  # a direction is damped once the environment moves it this many times more than the average one
 MOST_ENVS = 64  # sums by environment have a fixed shape, so that no batch waits for the device
-LEAST_CELLS = 25
 
 
-class Contrast(Detector):
+class Contrast(OneMap):
     """-log d_group + weight * min(0, log d_env - its mean over the nearest group's training images).
 
     d_group is the squared Mahalanobis distance from the image's content to the nearest (class, environment) group.
@@ -29,29 +26,19 @@ class Contrast(Detector):
     `pooled` takes the map's plain average as the content, and `envs=False` ignores the environment labels.
     """
 
-    needs = ("train", "taps")
-
     def __init__(
         self, weight: float = 0.5, tap: str | None = None, tuned: bool = False, pooled: bool = False, envs: bool = True
     ) -> None:
-        self.weight, self.asked_tap, self.tap = number("weight", weight, zero=True), tap, tap
+        super().__init__(tap)
+        self.weight = number("weight", weight, zero=True)
         self.tuned, self.pooled, self.envs = flag("tuned", tuned), flag("pooled", pooled), flag("envs", envs)
-
-    def ruled_out(self, subject: Subject, has_train: bool, has_val: bool, train_size: int | None = None) -> str | None:
-        taps = (self.network(subject) if self.frozen_backbone and subject.mean else subject).taps
-        if taps and self.asked_tap not in (None, *taps):
-            return f"its tap must be one of {listing(taps)}, not {self.asked_tap!r}"
-        return super().ruled_out(subject, has_train, has_val, train_size)
-
-    def taps(self, subject: Subject) -> Sequence[str]:
-        return subject.taps if self.tap is None else (self.tap,)
 
     def passes(self, subject: Subject) -> Passes:
         self.frozen, self.tap = subject.has_frozen and not self.tuned, self.asked_tap
         effects = _Effects()
 
         def locate(out: Outputs) -> None:
-            self.tap = self.tap or _deepest(out.taps, self.taps(out.subject))
+            self.tap = self.tap or deepest(out.taps, self.taps(out.subject))
             if not effects.labels:
                 self.grid = (out.taps[self.tap].shape[2], out.taps[self.tap].shape[3])
             effects.add(self._cells(out), out.y, self._env(out), out.logits.shape[1])
@@ -61,7 +48,7 @@ class Contrast(Detector):
         self.views, self.channels = _views(of_class, self.pooled), _damping(of_env)
         group_of = (counts > 0).flatten().cumsum(0).view_as(counts) - 1
         sizes = counts[counts > 0].double()
-        groups, surroundings = _Weighted(), _Weighted()
+        groups, surroundings = WeightedMoments(), WeightedMoments()
 
         def describe(out: Outputs) -> tuple[Tensor, Tensor]:
             (content, inner, outer), env = self._describe(out), self._env(out)
@@ -130,23 +117,6 @@ class _Effects:
         effects = torch.tensordot(torch.linalg.pinv(normal[seen][:, seen], rtol=1e-12), self.sums[seen], 1)
         of_class, of_env = effects.tensor_split([len(y.unique())])
         return of_class - of_class.mean(0), of_env - of_env.mean(0), counts
-
-
-class _Weighted(Moments):
-    """Moments of unit vectors, each of which counts as much as its entry in `member`."""
-
-    def add_members(self, z: Tensor, member: Tensor) -> None:
-        if not self.sums:
-            self.add(z.new_zeros(1, z.shape[1]), z.new_full((1,), -1), member.shape[1])  # in no group: sets up zeros
-        sizes, first, second = self.sums
-        sizes.add_(member.sum(0))
-        first.addmm_(member.T, z)
-        second.addmm_(z.T * member.sum(1), z)
-
-
-def _deepest(maps: dict[str, Tensor], taps: Sequence[str]) -> str:
-    """The last tap with cells enough to tell an object from its surroundings; failing that, with the most."""
-    return max(reversed(taps), key=lambda tap: min(maps[tap].shape[2:].numel(), LEAST_CELLS))
 
 
 def _views(of_class: Tensor, pooled: bool) -> Tensor:

@@ -50,6 +50,18 @@ class Moments:
         return self.origin, whitening, means @ whitening
 
 
+class WeightedMoments(Moments):
+    """Moments of unit vectors, each of which counts as much as its entry in `member`."""
+
+    def add_members(self, z: Tensor, member: Tensor) -> None:
+        if not self.sums:
+            self.add(z.new_zeros(1, z.shape[1]), z.new_full((1,), -1), member.shape[1])  # in no group: sets up zeros
+        sizes, first, second = self.sums
+        sizes.add_(member.sum(0))
+        first.addmm_(member.T, z)
+        second.addmm_(z.T * member.sum(1), z)
+
+
 def closeness(features: Tensor, origin: Tensor, whitening: Tensor, means: Tensor) -> Tensor:
     """Minus half the squared Mahalanobis distance to the nearest mean."""
     return -squared_distances((features.double() - origin) @ whitening, means).amin(1) / 2
