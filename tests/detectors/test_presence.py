@@ -40,10 +40,10 @@ def scorer(spec, *train, model=None, size=64):
 
 
 def pictures(objects, env, seed, corners=range(1, 5), shape=(SIDE, SIDE)):
-    """Environment e lights channel 8 + e everywhere. Object k lights channel k on 3 x 3 cells, and any lights channel 7."""
+    """Environment e lights channel 8 + e everywhere. Object k lights channels k and 7, on 3 x 3 cells."""
     random = np.random.default_rng(seed)
     x = 0.1 * random.normal(size=(len(objects), CHANNELS, *shape))
-    for maps, k, e in zip(x, objects, env, strict=True):
+    for maps, k, e in zip(x, objects.tolist(), env.tolist(), strict=True):
         maps[8 + e] += random.uniform(0.7, 1.3)
         top, left = random.choice(corners, 2)
         maps[[k, 7], top : top + 3, left : left + 3] += (k != NOTHING) * random.uniform(0.7, 1.3)
