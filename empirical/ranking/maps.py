@@ -1,14 +1,12 @@
 """What the leaderboard keeps of each image: the feature that the head reads, and one map."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from empirical.data.feature_cache import of_all_originals
 from empirical.data.image_sets import Images
-from empirical.detectors.contrast import LEAST_CELLS
+from empirical.detectors.one_map import as_grid, deepest
 from empirical.fingerprint import fingerprint
 from empirical.runs.backbone import Backbone
 from empirical.tasks.task import TaskData
@@ -38,9 +36,8 @@ class MapCache:
         key, subject = backbone.key(task), backbone.subject
         x = next(backbone.inputs(task.test.images, task.preprocessing))[:1]
         out = subject.forward(x, subject.taps)
-        cells = {tap: min(maps.shape[2:].numel(), LEAST_CELLS) for tap, maps in out.taps.items()}
-        self.tap = max(reversed(cells), key=cells.__getitem__, default=None)
-        shape = as_grid(out.taps[self.tap]).shape[1:] if self.tap else (0,)
+        self.tap = deepest(out.taps, subject.taps) if subject.taps else None
+        shape = as_grid(out.taps[self.tap], x).shape[1:] if self.tap else (0,)
         self.record = np.dtype([("features", np.float32, out.features.shape[1:]), ("map", np.float16, shape)])
         self.key = fingerprint(key, "with the map of", self.tap)
 
@@ -54,14 +51,6 @@ class MapCache:
                 out, part = subject.forward(x, [self.tap] if self.tap else []), records[start : start + len(x)]
                 part["features"] = out.features.cpu().numpy()
                 if self.tap:
-                    part["map"] = as_grid(out.taps[self.tap]).half().cpu().numpy()
+                    part["map"] = as_grid(out.taps[self.tap], x).half().cpu().numpy()
                 start += len(x)
         return records
-
-
-def as_grid(maps: Tensor) -> Tensor:
-    """A column of tokens becomes the square of its patches. The class and register tokens, which come first, go."""
-    if maps.shape[3] > 1:
-        return maps
-    side = math.isqrt(maps.shape[2])
-    return maps[:, :, -side * side :, 0].unflatten(2, (side, side))
