@@ -15,8 +15,8 @@ import empirical
 from empirical.analysis.difference import Measured
 from empirical.data import feature_cache
 from empirical.detectors import Subject
+from empirical.detectors.one_map import as_grid
 from empirical.ranking import scoring
-from empirical.ranking.maps import as_grid
 from empirical.ranking.standings import standings
 from spood.app import main
 from theory.support.errors import InputError
@@ -24,6 +24,7 @@ from theory.support.errors import InputError
 BUILT_IN = ["energy", "knn", "contrast", "react"]
 MINE = """
 from empirical.detectors import Detector
+from empirical.detectors.one_map import as_grid
 
 class Peak(Detector):
     needs = ("taps",)
@@ -155,4 +156,4 @@ def test_tokens_become_the_grid_that_timm_makes_of_them(registers):
     model = timm.models.VisionTransformer(12, 4, embed_dim=8, depth=2, num_heads=1, reg_tokens=registers).eval()
     x = torch.randn(2, 3, 12, 12)
     (expected,) = model.forward_intermediates(x, indices=1, intermediates_only=True)
-    torch.testing.assert_close(as_grid(Subject(model).forward(x, ["blocks.1"]).taps["blocks.1"]), expected)
+    torch.testing.assert_close(as_grid(Subject(model).forward(x, ["blocks.1"]).taps["blocks.1"], x), expected)
