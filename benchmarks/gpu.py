@@ -46,6 +46,7 @@ PIECES = {  # each is run as `python -m ...`
     "time-objectives": f"{TIME} training.objectives",
     "time-decoding": f"{TIME} data.decoding",
     "time-commands": f"{TIME} commands.one_run",
+    "time-leaderboard": f"{TIME} leaderboard.shared_detectors",
 }
 TINY = {  # what --tiny adds to a piece
     "pytest": "",
