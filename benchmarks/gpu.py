@@ -42,6 +42,7 @@ PIECES = {  # each is run as `python -m ...`
     "table-9-r0.9": f"{BIRDS} --r 0.9 --objective {SIX} {NO_OOD}",  # table-7 gives the column for r = 0.7
     "table-9-r0.5": f"{BIRDS} --r 0.5 --objective {SIX} {NO_OOD}",
     "time-detectors": f"{TIME} detectors.paper_detectors",
+    "time-logits": f"{TIME} detectors.logits_alone",
     "time-contrast": f"{TIME} detectors.contrast",
     "time-objectives": f"{TIME} training.objectives",
     "time-decoding": f"{TIME} data.decoding",

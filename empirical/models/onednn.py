@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 LEAST_WEIGHTS = 2**14  # of a linear layer that is worth handing over
 
 
 def _serves(x: Tensor) -> bool:
-    """The operators are made for x86. They have no gradient, and no place in a graph that is being exported."""
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
-    return is_x86 and _is_ordinary(x) and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    """The operators have no gradient, and no place in a graph that is being exported."""
+    return AVAILABLE and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu") and _is_ordinary(x)
 
 
 def _is_ordinary(value: Tensor) -> bool:
@@ -26,7 +26,7 @@ def _is_ordinary(value: Tensor) -> bool:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, which calls MKL and so runs at half speed on AMD's cores with AVX-512."""
-    if weight.numel() >= LEAST_WEIGHTS and input.ndim >= weight.ndim == 2 and _is_ordinary(weight) and _serves(input):
+    if weight.numel() >= LEAST_WEIGHTS and input.ndim >= weight.ndim == 2 and _serves(input) and _is_ordinary(weight):
         bias = bias if bias is None else bias.expand(len(weight)).contiguous()
         return torch.ops.mkldnn._linear_pointwise(input, weight.contiguous(), bias, "none", [], "")
     return F.linear(input, weight, bias)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from empirical.models.small_maps import use_matrix_products
 from empirical.training.convolutions import rearranged_convolutions
 
 
@@ -34,3 +35,12 @@ def test_the_outputs_and_gradients_are_the_same_in_float32(size, kernel, stride,
         torch.testing.assert_close(results(), expected)
     assert library.called != is_rearranged
     assert type(conv) is nn.Conv2d
+
+
+def test_they_compile_into_one_graph():
+    sizes = [(3, 1, 1), (3, 2, 1), (3, 1, 1), (1, 2, 0)]  # on maps 4, 4, 2 and 2 wide
+    model, x = nn.Sequential(*(nn.Conv2d(64, 64, *size, bias=False) for size in sizes)), torch.randn(3, 64, 4, 4)
+    expected = model(x)
+    use_matrix_products(model, x)
+    with rearranged_convolutions(model):
+        torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True, dynamic=False)(x), expected)
