@@ -41,11 +41,11 @@ def has_threshold(run: Run, keep: float = TPR) -> bool:
     return validation_sources(run) >= sources_needed(keep)
 
 
-def enough_sources(source: np.ndarray, keep: float = TPR) -> bool:
-    return len(np.unique(source)) >= sources_needed(keep)
+def enough_sources(source: np.ndarray) -> bool:
+    return len(np.unique(source)) >= sources_needed()
 
 
-def check_threshold(run: Run, keep: float = TPR) -> None:
+def check_threshold(run: Run, keep: float) -> None:
     """Refuse a run whose validation images cannot give a threshold that keeps this share."""
     if not has_threshold(run, keep):
         raise InputError(

@@ -17,7 +17,7 @@ from empirical.store.results import figures
 from empirical.store.run import Run
 from empirical.store.schema import Result, SetOutputs
 from empirical.tasks.ood import EMPTIED
-from theory.metrics import TPR, threshold
+from theory.metrics import threshold
 
 MOST_REJECTED = 0.25  # of any group of ID test images
 MOST_EMPTIED = 0.05  # accepted, if no real spurious set is there: up to about 20 points more of that gets through
@@ -71,13 +71,13 @@ class Fitness:
         return None
 
 
-def fitness(run: Run, keep: float = TPR) -> list[Fitness]:
+def fitness(run: Run) -> list[Fitness]:
     """Of each detector, the fit ones first and then by how much gets through."""
 
     def of(detector: str) -> Fitness:
         results = [each for each in run.results if each.detector == detector and run.may_judge(detector, each.ood_set)]
-        if has_threshold(run, keep):
-            deployed = calibration(run, detector, keep)
+        if has_threshold(run):
+            deployed = calibration(run, detector)
             least, promise = deployed.threshold, deployed.promise
             accepted = {each.ood_set: _as_deployed(run, each, least) for each in results}
         else:

@@ -61,9 +61,7 @@ class Study:
         by = [*CONDITION, "detector", "ood_set", "ood_type", "matched"]
         means = over_seeds(self.results, by, [*METRICS, "control_auroc", *(f"fair_{name}" for name in WITH_INTERVALS)])
         reacts = (means.control_auroc - 0.5).abs() > CONTROL_TOLERANCE
-        sharper = means.ood_set.isin(
-            self.results.ood_set[self.results.resolution == "higher"]
-        )  # which no control shows
+        sharper = means.ood_set.isin(where(self.results, resolution="higher").ood_set)  # which no control shows
         return means.assign(confounded=(reacts | sharper) & ~means.matched)
 
     @cached_property

@@ -1,10 +1,10 @@
 """The training defaults of each protocol, and the part of the settings that shapes the weights."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from empirical.code_files import file_digest
 from empirical.data.preprocessing import input_side
 from empirical.fingerprint import fingerprint
 from empirical.models.loader import OWN, OwnInput, WholeLoader, loader_for, split_weights
@@ -101,8 +101,7 @@ def weights_identity(settings: Settings) -> str:
     file, part = split_weights(settings.weights)
     if not Path(file).is_file():
         raise InputError(f"There is no weights file {file}. Give a file, hf:REPO, or none.")
-    with Path(file).open("rb") as opened:
-        return _with_part(hashlib.file_digest(opened, "sha256").hexdigest()[:16], part)
+    return _with_part(file_digest(Path(file)), part)
 
 
 def _absolute(weights: str) -> str:

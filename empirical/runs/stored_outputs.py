@@ -14,6 +14,7 @@ from empirical.data.sampling import sample
 from empirical.data.vectors import Vectors, gives_logits, solved_head
 from empirical.detectors import Detector, Outputs, Subject, build
 from empirical.detectors.borrowed import Borrowed
+from empirical.models.exported import linear_layer
 from empirical.models.weights import write_tensors
 from empirical.runs.backbone import AS_THEY_ARE
 from empirical.runs.checks import rule_out
@@ -66,7 +67,7 @@ def _stored_head(task: TaskData, vectors: Vectors) -> nn.Linear | None:
         head = solved_head(*np.split(some, [vectors.n_features], axis=1))
     if head is None or not gives_logits(head, vectors):
         return None
-    return _linear({"weight": torch.tensor(head[:, :-1]), "bias": torch.tensor(head[:, -1])})
+    return linear_layer(torch.tensor(head[:, :-1]), torch.tensor(head[:, -1]))
 
 
 def _trained_head(job: Job, task: TaskData, vectors: Vectors) -> nn.Linear:
@@ -79,14 +80,7 @@ def _trained_head(job: Job, task: TaskData, vectors: Vectors) -> nn.Linear:
         write_tensors(job.folder.weights_file, head.state_dict())
         record = job.record("probe", trainer.execution.describe(), trainer.summary(time.monotonic() - started))
         write_json(job.folder.record_file, record)
-    return _linear(load_file(job.folder.weights_file))
-
-
-def _linear(state: dict[str, Tensor]) -> nn.Linear:
-    n_classes, n_features = state["weight"].shape
-    layer = nn.Linear(n_features, n_classes, device="meta").to_empty(device=CPU)
-    layer.load_state_dict(state)
-    return layer
+    return linear_layer(**load_file(job.folder.weights_file))
 
 
 def _reads_head(detector: Detector) -> bool:
