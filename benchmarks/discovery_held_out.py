@@ -7,7 +7,7 @@ of the first twenty, and for at most one of the others. No image here is in a fo
 
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -77,15 +77,20 @@ def probe(pool: Pool, r: float | None, c: float) -> Model:
 
 
 def main(root: Path) -> None:
-    totals: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
+    """For comparison, each is also judged with its true environments, on unedited images alone."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for name, pool, r in folders(root):
-        task = with_discovery(data.as_task(pool, *(sample(pool, part, r) for part in SIZES), PREPROCESSING), ASKED)
-        print(f"{name}, at r = {r or 'even'}: {len(task.test)} test images in {len(task.envs)} environments")
+        true = data.as_task(pool, *(sample(pool, part, r) for part in SIZES), PREPROCESSING)
+        found = with_discovery(true, ASKED)
+        print(f"{name}, at r = {r or 'even'}: {len(found.test)} test images in {len(found.envs)} environments")
         for trained_at, c in PROBES:
-            verdict = audit(probe(pool, trained_at, c), task)
-            totals[trained_at is not None][verdict.answer] += 1
-            print(f"    trained at r = {trained_at or 'even'}, C = {c}: {brief(verdict)}", flush=True)
-    print(f"With a short-cut: {dict(totals[True])}. Without: {dict(totals[False])}.")
+            model = probe(pool, trained_at, c)
+            for which, task in ("found", found), ("true", true):
+                verdict = audit(model, task)
+                totals[f"{'Skewed' if trained_at else 'Balanced'} groups, {which} environments"][verdict.answer] += 1
+                print(f"    trained at r = {trained_at or 'even'}, C = {c}, {which}: {brief(verdict)}", flush=True)
+    for which, counts in totals.items():
+        print(f"{which}: {dict(counts)}")
 
 
 if __name__ == "__main__":

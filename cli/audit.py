@@ -26,7 +26,7 @@ OWN_HELP = {
     "discover_envs": "Find the environments, and ignore any labels of them. Default: if there are no labels.",
     "spurious_ood": "A folder of your environments without any class, or emptied: test images without their object.",
     "nonspurious_ood": "A folder of unrelated images.",
-    "detectors": "The detectors to try. Default: msp,energy,knn,mahalanobis++,sprod and, with a model, contrast.",
+    "detectors": "The detectors to try. Default: msp,energy,knn,mahalanobis++,sprod and, with a model, presence.",
 }
 MODEL = "A Hugging Face folder or hf:REPO, a .onnx or .pt2 file, or an architecture. Without it, the data is audited."
 

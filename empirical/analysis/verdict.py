@@ -26,7 +26,8 @@ Answer = Literal["relies", "no_evidence", "cannot_tell"]
 ALPHA = 0.01  # the chance that any class's interval misses its pull
 CONFIRMING_ALPHA = 0.1  # that of one interval on pasted images, which can only take a finding away
 SMALLEST = 0.2  # a short-cut pulls at least so far, and further than the spread within a group
-WORRYING = 0.4  # a clear pull of this size is never passed as no evidence; nor is an interval that reaches twice as far
+WORRYING = 0.1  # a clear pull of this size is never passed as no evidence
+FURTHEST = 0.8  # nor is an interval that reaches so far
 CONFIRMING = 0.1  # the least pull on pasted images, where much of the old environment comes along with the object
 MOST_CLASSES = 20  # that are tested
 CLEARLY, TIMES = 3.0, 5.0  # an environment favours a class by so many standard errors, and is so many times as common
@@ -163,9 +164,9 @@ def _conclude(pulls: list[Pull], suspects: list[str], needs_confirming: bool) ->
         reason = "its answers vary with the environment, but not clearly once the object is held fixed"
         return _cannot_tell(reason, evidence, pulls)
     if worrying := [pull for pull in measured if pull.ci[0] > 0 and pull.size >= WORRYING and pull.moves_all]:
-        reason = "the environment moves its answers, but less than they vary among images of one class and environment"
+        reason = "the environment moves its answers, but not far enough to show that it relies on it"
         return _cannot_tell(reason, [_in_words(pull) for pull in pulls if pull.label == worrying[0].label], pulls)
-    cleared = {pull.label for pull in measured if pull.ci[1] < 2 * WORRYING}
+    cleared = {pull.label for pull in measured if pull.ci[1] < FURTHEST}
     if unsettled := [label for label in suspects if label not in cleared]:
         reason = f"too few test images lie outside their class's usual environments to clear {listing(unsettled)}"
         return _cannot_tell(reason, evidence, pulls)

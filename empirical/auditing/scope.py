@@ -18,7 +18,7 @@ OUT = "audits"
 SAMPLE = 1200  # ID images
 SPLITS = tuple(f"{split}={share}" for split, share in SHARES.items())  # for those that the data lacks
 ON_FEATURES = ("msp", "energy", "knn", "mahalanobis++", "sprod")
-ON_A_MODEL = (*ON_FEATURES, "contrast")  # it reads a map, which a probe would have to compute anew
+ON_A_MODEL = (*ON_FEATURES, "presence")  # it reads a map, which a probe would have to compute anew
 
 
 @dataclass(frozen=True, kw_only=True)

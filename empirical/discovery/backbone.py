@@ -7,9 +7,11 @@ import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from empirical.models.onednn import fast_linear_layers
 from theory.support.errors import InputError
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
+CPU_BATCH = 16  # a larger one outgrows the processor's cache
 
 
 def tokens(pixels: np.ndarray, device: str) -> np.ndarray:
@@ -20,7 +22,10 @@ def tokens(pixels: np.ndarray, device: str) -> np.ndarray:
     mean, std = (torch.tensor(values, device=place) for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
     with torch.inference_mode():
         x = (torch.from_numpy(pixels).to(place) / 255 - mean) / std
-        return network.forward_features(x.permute(0, 3, 1, 2))[:, network.num_prefix_tokens :].half().cpu().numpy()
+        with fast_linear_layers(x):
+            parts = x.permute(0, 3, 1, 2).split(CPU_BATCH if x.is_cpu else len(x))
+            found = torch.cat([network.forward_features(part) for part in parts])
+        return found[:, network.num_prefix_tokens :].half().cpu().numpy()
 
 
 @cache

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import save_file
@@ -18,6 +19,7 @@ from empirical.data.groups import balanced_weights, count_groups
 from empirical.data.image_sets import UNKNOWN
 from empirical.discovery import backbone
 from empirical.discovery.steps import load_with_discovery, with_discovery
+from empirical.discovery.survey import for_backbone
 from empirical.settings import Settings
 from empirical.tasks import load_task
 
@@ -61,6 +63,16 @@ def found(settings):
         task = load_with_discovery(settings)
     assert sum(embedded) == len(task.train) + len(task.val) + len(task.test)  # each image once
     return task
+
+
+def test_the_tokens_are_those_of_the_plain_network(monkeypatch):
+    monkeypatch.setattr(backbone, "CPU_BATCH", 2)
+    pixels = np.stack([for_backbone(picture(np.random.default_rng(seed), 0, seed % 2)) for seed in range(3)])
+    plain = timm.create_model(backbone.NAME, pretrained=True, img_size=len(pixels[0])).eval()
+    mean, std = (torch.tensor(plain.pretrained_cfg[key]) for key in ("mean", "std"))
+    x = (torch.tensor(pixels) / 255 - mean) / std
+    expected = plain.forward_features(x.permute(0, 3, 1, 2))[:, 1:].detach()
+    np.testing.assert_allclose(backbone.tokens(pixels, "cpu"), expected, atol=0.01, rtol=0.002)
 
 
 def test_found_environments_are_the_backgrounds_and_are_named_for_them(settings, found):

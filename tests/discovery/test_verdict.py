@@ -50,14 +50,15 @@ def answer(test, on_pasted=None, counts=SKEWED):
 @pytest.mark.parametrize("counts", [SKEWED, EVEN, None])
 def test_a_shortcut_is_found_whether_or_not_the_data_shows_its_direction(counts):
     verdict = judge(unedited(shortcut), CLASSES, ENVS, counts, pasted(shortcut))
-    assert verdict.answer == "relies" and len(verdict.evidence) == 2
+    assert verdict.answer == "relies" and len(verdict.evidence) == 2 and verdict.decisive.images == "unedited"
     assert all(pull.ci[0] < 0.8 < pull.ci[1] for pull in verdict.pulls)
     assert json.loads(json.dumps(verdict.to_json()))["verdict"] == "relies"
     assert {answer(unedited(honest, seed=seed), pasted(honest), counts) for seed in range(10)} == {"no_evidence"}
 
 
 @pytest.mark.parametrize(
-    ("gap", "shift", "expected"), [(5, 1.5, "relies"), (10, 0.6, "no_evidence"), (0.3, 0.2, "cannot_tell")]
+    ("gap", "shift", "expected"),
+    [(5, 1.5, "relies"), (10, 0.6, "no_evidence"), (5, 0.75, "cannot_tell"), (0.3, 0.2, "cannot_tell")],
 )
 def test_a_shortcut_is_large_against_both_the_gap_and_the_spread(gap, shift, expected):
     """The noise has a spread of 0.3."""
