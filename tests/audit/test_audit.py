@@ -113,7 +113,7 @@ def test_the_page_alone_holds_no_picture_unless_asked(photos, relying):
 
 def test_the_page_opens_with_the_verdict_and_speaks_plainly(relying):
     page = relying.page.read_text()
-    body = re.sub(r"<pre>.*</pre>|--spurious-ood", "", page.partition("<body>")[2])
+    body = re.sub(r"<pre>.*</pre>|--spurious-ood|--objective", "", page.partition("<body>")[2])
     assert body.index(relying.findings.verdict.sentence[:30]) < body.index("<img")
     assert " ".join(re.findall(r'<h2 id="(\w+)"', body)) == "environments classless groups detectors next evidence"
     assert "<b>" not in page and "&lt;b&gt;white" in page
