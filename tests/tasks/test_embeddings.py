@@ -23,7 +23,7 @@ from theory.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-NEED_THE_NETWORK = {"odin", "mahalanobis", "gram", "contrast"}
+NEED_THE_NETWORK = {"odin", "mahalanobis", "gram", "contrast", "presence"}
 
 
 @pytest.fixture(scope="module")
