@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TREE = typer.main.get_command(app)
 OUTSIDE = re.compile(
-    r"leaderboard|waterbirds|celeba|prepare|slurm|STAND_INS|FOUR|detect |"
+    r"leaderboard|waterbirds|celeba|ham10000|pacs|prepare|slurm|STAND_INS|FOUR|detect |export |"
     r"\.(csv|npy|txt|toml|json|py)\b|more-runs|^audit "
 )
 
