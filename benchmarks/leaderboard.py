@@ -69,7 +69,7 @@ def shared_detectors(device: str) -> Iterator[Row]:
         (cell,), _ = load_cells([Settings(**asked)], None)
         train, test, ood = (
             [(x, y) for x, y, _ in Batches(cell.sets[name], cell.task.preprocessing, torch.device(device))]
-            for name in ("train", "test", "unseen-digits")
+            for name in ("train", "test", "OOD unseen-digits")
         )
     body = nn.Sequential(*list(model.children())[:-1]).to(device, memory_format=torch.channels_last)
     head = nn.Linear(512, 2, device=device)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import empirical
-from empirical.names import LEADERBOARD_BACKBONES, LEADERBOARD_DETECTORS, ROWS
+from empirical.names import LEADERBOARD_BACKBONES, LEADERBOARD_DETECTORS, LEADERBOARD_SETTINGS, ROWS
 
 from .options import settings_options
 from .output import Json, Out, print_json, print_table
@@ -14,8 +14,6 @@ from .output import Json, Out, print_json, print_table
 app = typer.Typer()
 
 SWEPT = ["dataset", "arch", "seed"]
-SETTINGS = [*SWEPT, "detectors", "half", "data_dir", "nonspurious_ood", "weights", "input_size", "device"]
-SETTINGS += ["spurious_ood", "holdout_class", "columns", "splits", "sample"]  # for a user's own data
 HELPS = {
     "dataset": f"Tasks, or data of your own. Default: {', '.join(ROWS)}.",
     "arch": f"Any pretrained models, which stay frozen. Default: {', '.join(LEADERBOARD_BACKBONES)}.",
@@ -30,7 +28,7 @@ Backgrounds = Annotated[
 
 
 @app.command(epilog="Example: spood empirical leaderboard --dataset colormnist --detectors default,mine.py:Mine")
-@settings_options(SETTINGS, swept=SWEPT, helps=HELPS)
+@settings_options([*SWEPT, "detectors", *LEADERBOARD_SETTINGS], swept=SWEPT, helps=HELPS)
 def leaderboard(
     given: dict[str, Any], backgrounds: Backgrounds = None, out: Out = Path("leaderboard"), json: Json = False
 ) -> None:

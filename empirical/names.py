@@ -67,8 +67,12 @@ ROWS = {
     "pacs": "empirical.ranking.rows:Styles",
     "ham10000": "empirical.ranking.rows:Lesions",
 }
-LEADERBOARD_DETECTORS = ("msp", "energy", "knn", "mahalanobis++", "sprod", "contrast")
+LEADERBOARD_DETECTORS = ("msp", "energy", "knn", "mahalanobis++", "sprod", "contrast", "presence")
 LEADERBOARD_BACKBONES = ("resnet18", "resnet50", "dinov2-small")
+LEADERBOARD_SETTINGS = (  # those that it takes beside the data sets, models, seeds and detectors
+    *("half", "data_dir", "nonspurious_ood", "weights", "input_size", "mean", "std", "device"),
+    *("spurious_ood", "holdout_class", "columns", "splits", "sample"),  # for a user's own data
+)
 
 # A detector is at revision 1 unless it is listed here. Raise the number with any change to its scores, in its own file
 # or in one that it uses: stored scores are reused, and seeds are averaged, only within a revision.

@@ -30,10 +30,10 @@ class BoardCell:
 
     @cached_property
     def sets(self) -> dict[str, ImageSet]:
-        """An OOD set that is sharper than the ID images is taken at their size."""
+        """An OOD set may have any name, so its key is "OOD NAME". One sharper than the ID images is reduced."""
         task = self.task
         assert task.train and task.val
-        ood = {name: each.reduced or each.data for name, each in task.ood.items()}
+        ood = {f"OOD {name}": each.reduced or each.data for name, each in task.ood.items()}
         shifted = task.swaps if self.dataset in ROWS else {}
         return {"train": task.train, "val": task.val, "test": task.test} | shifted | ood
 

@@ -13,7 +13,7 @@ import torch
 
 from empirical.detectors import build
 from empirical.detectors.engine import reason
-from empirical.names import LEADERBOARD_BACKBONES, LEADERBOARD_DETECTORS, ROWS
+from empirical.names import LEADERBOARD_BACKBONES, LEADERBOARD_DETECTORS, LEADERBOARD_SETTINGS, ROWS
 from empirical.progress import progress
 from empirical.ranking.board import Leaderboard
 from empirical.ranking.cells import FOR_OWN_DATA, BoardCell, load_cells
@@ -25,7 +25,7 @@ from empirical.runs.sweep import grid
 from empirical.settings import Settings, option
 from empirical.specs import Spec
 from empirical.training.devices import find_devices
-from theory.support.errors import InputError
+from theory.support.errors import InputError, choose
 
 SEEDS = (0, 1, 2)
 
@@ -43,13 +43,15 @@ def leaderboard(
     """Score every detector on every task and backbone. With `out`, write the page and its tables there.
 
     Among the detectors, "default" stands for all the default ones. `backgrounds` is a folder that holds `land` and
-    `water`, in place of Places365. `settings` are those of `Settings`, such as `data_dir` and `half`.
+    `water`, in place of Places365. `settings` are the command's others, such as `data_dir` and `half`.
     """
     specs = _named(_listed(detectors))
     axes = {"arch": _listed(settings.pop("model", arch)), "dataset": _listed(dataset), "seed": _listed(seed)}
     if not (specs and all(axes.values())):
         raise InputError("The leaderboard needs at least one data set, backbone, detector and seed.")
-    asked = grid(Settings.from_dict(settings), **axes)
+    for name in settings:
+        choose("setting", name, LEADERBOARD_SETTINGS)
+    asked = grid(Settings(**settings), **axes)
     _check(asked, backgrounds := Path(backgrounds).expanduser().resolve() if backgrounds else None)
     device = find_devices(asked[0].device)[0]
     if out:

@@ -46,14 +46,15 @@ def measure(cell: BoardCell, detector: str, scores: Mapping[str, np.ndarray]) ->
         rejected["off_centre_rejected"] = float(np.average(scores[OFF_CENTRE] < least, weights=weight))
     rows = []
     for name, ood in cell.task.ood.items():
-        sides = inside, scores[name], test.weight, cell.sets[name].weight
+        outside = cell.sets[f"OOD {name}"]
+        sides = inside, scores[f"OOD {name}"], test.weight, outside.weight
         metrics = ood_metrics(*sides)
         row = {"dataset": cell.dataset, "arch": cell.arch, "seed": cell.settings.seed, "detector": detector}
         row |= {"ood_set": name, "ood_type": ood.type, "fpr95": metrics.fpr95, "auroc": metrics.auroc} | rejected
         row |= {"n_id": metrics.n_id, "n_ood": metrics.n_ood, "half": cell.settings.half, "variant": cell.task.variant}
         if ood.type == "spurious":
             seed = generator("resamples", cell.task.origin).randint(2**31)  # tasks on the same images draw alike
-            sources: dict[str, Any] = {"id_sources": test.source, "ood_sources": cell.sets[name].source}
+            sources: dict[str, Any] = {"id_sources": test.source, "ood_sources": outside.source}
             drawn = bootstrap(*sides, **sources, resamples=RESAMPLES, seed=seed)
             values = np.column_stack([np.r_[metrics.fpr95, drawn.fpr95], np.r_[metrics.auroc, drawn.auroc]])
             row["measured"] = Measured({cell.settings.seed: values}, drawn.sizes)

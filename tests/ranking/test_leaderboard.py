@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 import toy
+from generated_data import pictures
 from safetensors.torch import save_file
 from torchvision.models import resnet18
 
@@ -94,6 +95,13 @@ def test_a_detector_runs_on_the_network_if_it_says_so_and_one_that_fails_stops_n
     assert "add 'network'" in found.ruled_out["Bright"] and "ZeroDivisionError" in found.ruled_out["Buggy"]
 
 
+def test_an_ood_folder_may_have_the_name_of_a_split(asked, board, tmp_path):
+    folder = pictures(tmp_path / "test", 6, (toy.SIDE, toy.SIDE))
+    found = empirical.leaderboard(**asked, detectors="knn", seed=0, nonspurious_ood=[folder]).results
+    assert found[["ood_set", "n_id", "n_ood"]].to_numpy().tolist() == [["spurious", 80, 24], ["test", 80, 6]]
+    assert found.auroc[0] == board.results[board.results.detector == "knn"].auroc.iloc[0]
+
+
 def test_the_command_gives_json_and_files_and_names_what_it_skips(asked, board, tmp_path, monkeypatch, capsys):
     def spood(*more):
         options = [f"--{name.replace('_', '-')}={value}" for name, value in asked.items() if name != "dataset"]
@@ -126,6 +134,7 @@ def test_the_command_gives_json_and_files_and_names_what_it_skips(asked, board, 
         ({"seed": []}, "at least one"),
         ({"backgrounds": "nowhere"}, "no folder"),
         ({"spurious_ood": ["."]}, "--backgrounds"),
+        ({"objective": "gdro"}, "Unknown setting"),
         ({"weights": "model.pt"}, "one backbone"),
     ],
 )

@@ -50,7 +50,7 @@ def test_unseen_families_are_never_in_distribution(data):
     assert counts(sets["test"]) == [[6, 6], [6, 6]]
     inside = np.concatenate([colours(sets[name]) for name in ("train", "val", "test")])
     assert set(inside[:, 0]) == {100, 101} and len(set(inside[:, 2])) == len(inside)
-    unseen = {tuple(colour[:2]) for colour in colours(sets["unseen-families"])}
+    unseen = {tuple(colour[:2]) for colour in colours(sets["OOD unseen-families"])}
     assert unseen == {(102, 0), (102, 1), (103, 0), (103, 1)}
 
 
@@ -66,7 +66,7 @@ def test_birds_and_backgrounds_are_pasted_alike_on_canvases_that_are_never_ood(d
     centred, anywhere = cell("waterbirds", data).sets, cell("waterbirds-anywhere", data).sets
     assert centred["off-centre"].fingerprint == anywhere["test"].fingerprint
     canvases, corners = {}, set()
-    for name in "train", "val", "test", "backgrounds":
+    for name in "train", "val", "test", "OOD backgrounds":
         assert centres(anywhere[name]) == centres(centred[name])
         for image, env in zip(anywhere[name].images.pixels()[:], anywhere[name].env, strict=True):
             is_pasted = (image == image[SIDE // 2, SIDE // 2]).all(axis=2)
@@ -75,13 +75,13 @@ def test_birds_and_backgrounds_are_pasted_alike_on_canvases_that_are_never_ood(d
             canvases.setdefault(name, set()).add(canvas)
             corners.add(is_pasted.argmax())
     assert len(corners) > 80
-    assert canvases["test"] <= canvases["backgrounds"] and not canvases["train"] & canvases["backgrounds"]
-    assert not set().union(*canvases.values()) & set(centres(centred["backgrounds"]))
+    assert canvases["test"] <= canvases["OOD backgrounds"] and not canvases["train"] & canvases["OOD backgrounds"]
+    assert not set().union(*canvases.values()) & set(centres(centred["OOD backgrounds"]))
 
 
 def test_halves_share_no_bird_or_background_even_between_rows(data):
     dev, test = cell("waterbirds", data, half="dev").sets, cell("waterbirds-anywhere", data, half="test").sets
-    for name in "test", "backgrounds":
+    for name in "test", "OOD backgrounds":
         assert not set(centres(dev[name])) & set(centres(test[name]))
 
 
@@ -93,7 +93,7 @@ def test_backgrounds_come_from_places_unless_a_folder_stands_in(data):
         cell("waterbirds", data, "scenery/land")
     places(data / "places365", 12)
     found = cell("waterbirds", data, None)
-    assert found.task.variant.endswith("from Places365") and (255, 0, 0) not in centres(found.sets["backgrounds"])
+    assert found.task.variant.endswith("from Places365") and (255, 0, 0) not in centres(found.sets["OOD backgrounds"])
 
 
 def test_colormnist_shows_unseen_digits_on_all_four_colours(tmp_path, monkeypatch):
