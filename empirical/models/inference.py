@@ -57,5 +57,6 @@ def _fast_copy(model: nn.Module, pairs: list[tuple[str, str]], folded: Collectio
             )
             fast.set_submodule(norm_name, nn.Identity())
         conv.weight.data = conv.weight.contiguous(memory_format=torch.channels_last)
-        fast.set_submodule(name, PackedConv(conv))
+        if conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
+            fast.set_submodule(name, PackedConv(conv))
     return fast

@@ -42,6 +42,14 @@ def test_logits_and_taps_are_those_of_float64(name):
     assert torch.isclose(steps[0].double(), steps[1], atol=1e-4).double().mean() > 0.99
 
 
+@pytest.mark.parametrize("options", [{"padding": 2, "padding_mode": "reflect"}, {"padding": "same"}, {"dilation": 2}])
+def test_a_resnet_whose_first_convolution_was_replaced(options):
+    torch.manual_seed(0)
+    model, x = NETWORKS["torchvision"]().eval(), torch.randn(2, 1, 20, 20)
+    model.conv1 = nn.Conv2d(1, 64, 5, **options)
+    torch.testing.assert_close(Subject(model).forward(x).logits, model(x))
+
+
 def test_a_resnet_of_transformers_has_all_its_batch_norms_folded_unless_it_was_altered():
     model = NETWORKS["transformers"]()
     norms = [name for name, layer in model.named_modules() if isinstance(layer, nn.BatchNorm2d)]
