@@ -38,3 +38,12 @@ def test_torch_enlarges_to_the_same_bytes(side):
 )
 def test_other_sizes_methods_and_boxes(arguments):
     assert np.array_equal(resize_to_array(noise(50, 43), *arguments), noise(50, 43).resize(*arguments))
+
+
+def test_wide_pictures_that_are_cut_to_a_square_or_squeezed():
+    for width, height in np.random.default_rng(0).integers([65, 1], [400, 65], size=(100, 2)).tolist():
+        image, margin = noise(width, height), (width - height) / 2.01
+        for box in None, (margin, 0, width - margin, height):
+            assert np.array_equal(
+                resize_to_array(image, (64, 64), BILINEAR, box), image.resize((64, 64), BILINEAR, box)
+            )
