@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/spood theory sweep-beta --out runs/demo
-	$(BIN)/spood empirical run --dataset colormnist --epochs 3 --out runs/demo
+	$(BIN)/spood empirical run --dataset colormnist --epochs 3 --detectors msp,energy,mahalanobis++,presence,contrast --out runs/demo
 	$(BIN)/spood report runs/demo
 
 # A process for each core, since few tests can use a second thread. A file stays in one process, with its fixtures.

@@ -7,7 +7,7 @@ from torch import Tensor
 RIDGE = 3.0  # as a share of the mean variance. A weaker one learns the position, which cells also encode.
 MOST_CELLS = 8192  # of which the covariance is taken
 CENTRAL, OUTER = -8.0, 2.0  # factors of the squared distance from the centre, in a softmax over the cells
-ON_OBJECT, ON_SURROUNDINGS = 12.0, -3.0  # likewise of the objectness
+ON_OBJECT, ON_SURROUNDINGS = 16.0, -3.0  # likewise of the objectness
 
 
 def object_direction(maps: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from empirical.detectors.object_cells import object_and_surroundings, object_dir
 from empirical.detectors.one_map import OneMap, as_grid, deepest
 from empirical.detectors.subject import Outputs, Subject
 
-RIDGE, SURROUNDINGS_RIDGE = 1.0, 2.0  # as shares of the mean variance
+RIDGE, SURROUNDINGS_RIDGE = 0.4, 2.0  # as shares of the mean variance
+FEATURE_WEIGHT = 0.15  # of the final feature; 1 if that is wider than the map, and so comes from deeper layers
 MOST_IMAGES, MOST_VALUES = 1024, 2**26  # of the maps that are kept to learn where objects are
 MOST_CLUSTERED, ROWS_AT_ONCE = 2000, 2048
 
@@ -19,18 +20,18 @@ Gaussians = tuple[Tensor, Tensor, Tensor]
 
 
 class Presence(OneMap):
-    """-log d_object + weight * min(log d_surroundings, its median over the training images).
+    """-log d_object + weight * min(log d_surroundings, its median in training) - c * log d_feature.
 
-    Both are squared Mahalanobis distances of the average of the most object-like cells: to the nearest class in any
-    of `envs` environments, which are found in the surroundings, and to the surroundings themselves. If the network
-    goes on to a wider stage after the map, the log distance of its final feature is subtracted too.
+    The first two are squared Mahalanobis distances of the average of the most object-like cells: to the nearest class
+    in any of `envs` environments, which are found in the surroundings, and to the surroundings themselves. The last
+    is like the first, for the network's final feature, if its head is known.
 
     `pooled` takes the map's plain average for the object.
     """
 
     keeps_features = True  # a class may have a single image in an environment
 
-    def __init__(self, weight: float = 0.8, envs: int = 6, tap: str | None = None, pooled: bool = False) -> None:
+    def __init__(self, weight: float = 0.8, envs: int = 8, tap: str | None = None, pooled: bool = False) -> None:
         super().__init__(tap)
         self.weight, self.envs = number("weight", weight, zero=True), number("envs", envs, whole=True)
         self.pooled = flag("pooled", pooled)
@@ -55,7 +56,8 @@ class Presence(OneMap):
         group = (y * self.envs + _clusters(surroundings, self.envs)).unique(return_inverse=True)[1]
         self.objects = _gaussians(objects, group, RIDGE)
         self.surroundings = _gaussians(surroundings, torch.zeros_like(y), SURROUNDINGS_RIDGE)
-        self.features = _gaussians(features, group, RIDGE) if features.shape[1] > maps.shape[1] else None
+        self.features = _gaussians(features, group, RIDGE) if features.shape[1] else None
+        self.feature_weight = 1.0 if features.shape[1] > maps.shape[1] else FEATURE_WEIGHT
         self.usual = _log_distance(objects, *self.surroundings).median()
         return None
 
@@ -63,7 +65,7 @@ class Presence(OneMap):
         objects, _ = self._describe(self._maps(out))
         unlike_surroundings = _log_distance(objects, *self.surroundings).minimum(self.usual)
         score = self.weight * unlike_surroundings - _log_distance(objects, *self.objects)
-        return score - _log_distance(out.penultimate, *self.features) if self.features else score
+        return score - self.feature_weight * _log_distance(out.penultimate, *self.features) if self.features else score
 
     def _maps(self, out: Outputs) -> Tensor:
         """Every cell has length 1, so that a few strong ones do not decide."""

@@ -29,7 +29,7 @@ from theory.support.errors import listing
 
 UNSURE = "Cannot tell"
 NONE_FIT = "No detector is fit"
-WORTH_TRYING = ("contrast", "mahalanobis++", "knn")  # the strongest in docs/detectors.md
+WORTH_TRYING = ("presence", "contrast", "mahalanobis++")  # the strongest in docs/detectors.md
 ONE_SEED = "With one seed, the interval covers the test images but not the luck of training."
 
 

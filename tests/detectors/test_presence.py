@@ -88,15 +88,15 @@ def plain(x, y, env, new, wider):
         return np.log([min((row - mean) @ inverse @ (row - mean) for mean in means) for row in z])
 
     def from_surroundings(maps):
-        return log_distance(average(x, -3), np.zeros(len(x)), 2, average(maps, 12))
+        return log_distance(average(x, -3), np.zeros(len(x)), 2, average(maps, 16))
 
     def feature(maps):
-        return unit(torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], 1).double().numpy())
+        return unit(torch.cat([maps.mean((2, 3)), maps.amax((2, 3))][: 1 + wider], 1).double().numpy())
 
     groups = (2 * y + env).numpy()
     score = 0.8 * np.minimum(from_surroundings(new), np.median(from_surroundings(x)))
-    score -= log_distance(average(x, 12), groups, 1, average(new, 12))
-    return score - wider * log_distance(feature(x), groups, 1, feature(new))
+    score -= log_distance(average(x, 16), groups, 0.4, average(new, 16))
+    return score - (1 if wider else 0.15) * log_distance(feature(x), groups, 0.4, feature(new))
 
 
 @pytest.mark.parametrize("wider", [False, True])
