@@ -42,7 +42,7 @@ def test_no_detector_is_recommended_if_each_accepts_a_third_of_spurious_ood(tmp_
     assert all(0.3 < result.fpr95 < 0.5 for result in run.results if result.ood_type == "spurious")
     answer = answered([run])[2]
     assert answer.headline == NONE_FIT
-    assert "--detectors contrast,mahalanobis++." in answer.detail
+    assert "--detectors presence,contrast,mahalanobis++." in answer.detail
 
 
 def test_a_detector_that_accepts_ordinary_ood_is_not_recommended(tmp_path):
