@@ -22,8 +22,8 @@ class Exported(nn.Module):
         self.graph, self.shape, self.head = graph, tuple(shape), head
 
     def forward(self, x: Tensor) -> Tensor | dict[str, Tensor]:
-        batch = self.shape[0] or len(x)
-        parts = [self._run(part, batch) for part in self._laid_out(x).split(batch)]
+        x, batch = self._laid_out(x), self.shape[0]
+        parts = [self._run(part, batch) for part in x.split(batch)] if batch else [self._run(x, len(x))]
         outputs = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         if self.head is None:
             return outputs
@@ -41,7 +41,7 @@ class Exported(nn.Module):
 
     def _run(self, x: Tensor, batch: int) -> dict[str, Tensor]:
         """A batch that is too short is filled up with its last image."""
-        full = torch.cat([x, x[-1:].expand(batch - len(x), *x.shape[1:])])
+        full = torch.cat([x, x[-1:].expand(batch - len(x), *x.shape[1:])]) if len(x) < batch else x
         outputs = self.graph(full.contiguous())
         return {name: value[: len(x)] for name, value in outputs.items() if value.shape[:1] == (batch,)}
 

@@ -4,6 +4,7 @@ import json
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ ENUMS: dict[str, dict[Any, Any]] = {
     "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
 }
 SQUASHING = re.compile(r"torch\.ops\.aten\.(_?softmax|_?log_softmax|sigmoid|squeeze|flatten)\.")
+FRESH = re.compile(r"torch\.ops\.aten\.(conv2d|add)\.")  # their results share memory with nothing
+HAS_IN_PLACE = re.compile(r"(torch\.ops\.aten\.(relu|add))\.")
 SWAP = {"as_ints": [1, 0]}
 DEVICE = "the device"  # among the graph's values, none of which has such a name
 KEYWORD = 2  # the `kind` of an argument that is passed by name
@@ -46,7 +49,8 @@ class Interpreter(nn.Module):
         super().__init__()
         for name, tensor in _constants(program, tensors).items():
             self.register_buffer(name, tensor)
-        self.input, self.outputs, nodes = _input(program), outputs or _outputs(program), _nodes(program)
+        self.input, self.outputs = _input(program), outputs or _outputs(program)
+        nodes = _reusing_memory(_nodes(program), program["graph"]["tensor_values"], self.outputs)
         last_read = {name: node for node in nodes for name in _names(node["inputs"]) if name not in self.outputs}
         self.steps = [
             _step(node, {name for name in _names(node["inputs"]) if last_read.get(name) is node}) for node in nodes
@@ -89,6 +93,21 @@ def _constants(program: Json, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     specs = (item for spec in program["signature"]["input_specs"] for item in spec.items())
     given = ("user_input", "constant_input")
     return {spec["arg"]["name"]: tensors[spec[f"{kind}_name"]] for kind, spec in specs if kind not in given}
+
+
+def _reusing_memory(nodes: list[Json], described: Json, outputs: list[str]) -> list[Json]:
+    """An exporter writes nothing in place. Here a step overwrites its first input, if nothing else can see that."""
+    reads = Counter([*outputs, *_names([node["inputs"] for node in nodes])])
+    fresh = _names([node["outputs"] for node in nodes if FRESH.match(node["target"])])
+    spare = {name for name in fresh if reads[name] == 1}
+
+    def in_place(node: Json) -> Json:
+        first, result = next(_names(node["inputs"][:1]), None), next(_names(node["outputs"]), None)
+        if first in spare and described.get(first) == described.get(result):
+            return node | {"target": HAS_IN_PLACE.sub(r"\1_.", node["target"])}
+        return node
+
+    return list(map(in_place, nodes))
 
 
 def _step(node: Json, spent: set[str]) -> Callable[[Json], None]:
