@@ -140,5 +140,6 @@ def _damping(of_env: Tensor) -> Tensor:
 
 def _nearest(z: Tensor, origin: Tensor, whitening: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
     """The log of the squared Mahalanobis distance to the nearest mean, and which mean that is."""
-    distance, index = squared_distances((z - origin) @ whitening, means).min(1)
+    whitened = (z - origin).float() @ whitening.float()  # enough with so large a ridge, and half the memory to read
+    distance, index = squared_distances(whitened.double(), means).min(1)
     return (distance + 1e-6).log(), index
