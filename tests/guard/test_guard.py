@@ -26,7 +26,7 @@ from spood.app import main
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "cases"
-EXPORTED = ("mahalanobis++", "knn", "contrast")
+EXPORTED = ("mahalanobis++", "knn", "contrast", "presence")
 OWN = """
 from empirical.detectors import Detector
 
@@ -99,7 +99,7 @@ def test_a_guard_holds_no_paths_and_owns_up_to_training_features(name, exported,
         for text in home.name, str(ROOT), sys.prefix, '.py"', ".py:", "site-packages":
             assert text.encode() not in file.read_bytes()
     facts = json.loads((exported(name) / "guard.json").read_text())
-    assert facts["training_features"] is (name == "knn")
+    assert facts["training_features"] is (name in ("knn", "presence"))
     assert (facts["checked"]["on"], facts["checked"]["images"], facts["size"]) == ("validation", 60, [13, 13])
 
 

@@ -1,0 +1,102 @@
+"""A guard against its bare network in the same runtime. The target is 1.15 times its time: a speed-up of 0.87."""
+
+import shutil
+import statistics
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import onnxruntime
+import torch
+import torchvision
+from safetensors.torch import save_file
+from torch.fx.experimental.optimization import fuse
+
+import empirical
+from benchmarks.made_up import write_manifest
+from benchmarks.timing import Row, timed
+
+SIDE, BATCH = 224, 16
+TRAINING_IMAGES = 100
+
+
+def _against_its_network(detector: str, device: str, copies: int = 1, probe: bool = True) -> Iterator[Row]:
+    """ResNet-18. The bare network is given its input normalised, and in torch channels-last and folded."""
+    model = torchvision.models.resnet18(num_classes=2).eval()
+    with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
+        save_file(model.state_dict(), weights := Path(out) / "backbone.safetensors")
+        manifest = write_manifest(Path(out) / "data", TRAINING_IMAGES, (SIDE, SIDE), others=20)
+        _repeat_training_images(manifest, copies)
+        chosen = {"weights": weights, "detectors": (detector,), "input_size": SIDE, "epochs": 1, "device": device}
+        run = empirical.run(empirical.Settings(dataset=str(manifest), probe=probe, **chosen), out=out)
+        guard = empirical.export(run, detector, Path(out) / "guard").to(device)
+        example = (torch.randn(2, 3, SIDE, SIDE),)
+        torch.onnx.export(model, example, Path(out) / "bare.onnx", dynamic_shapes=[{0: "n"}], verbose=False)
+        guarded, bare = (_session(Path(out) / file) for file in ("guard/guard.onnx", "bare.onnx"))
+    folded = fuse(model).to(device, memory_format=torch.channels_last).requires_grad_(False)
+    guard_with = f"A guard with {detector}" + ("" if probe else " on a fine-tuned network")
+    for n, images in (1, "one image"), (BATCH, f"{BATCH} images"):
+        pixels, x = torch.randint(256, (n, SIDE, SIDE, 3), dtype=torch.uint8), torch.randn(n, 3, SIDE, SIDE)
+        in_onnx = partial(guarded.run, None, {"images": pixels.numpy()}), partial(bare.run, None, {"x": x.numpy()})
+        x = x.to(device, memory_format=torch.channels_last)
+        for runtime, pair in (
+            ("ONNX Runtime", in_onnx),
+            ("torch", (partial(guard, pixels.to(device)), partial(folded, x))),
+        ):
+            ours, theirs = _in_turns(*pair, turns=31 if n == 1 else 5)
+            yield Row(f"{guard_with} in {runtime}, {images}", ours, "its bare network", theirs)
+
+
+def _repeat_training_images(manifest: Path, copies: int) -> None:
+    """A probe embeds equal files once, so this makes a large training set at little cost."""
+    rows = [row for row in manifest.read_text().splitlines() if ",train," in row]
+    with manifest.open("a") as table:
+        for copy, row in product(range(1, copies), rows):
+            name = row.partition(",")[0]
+            shutil.copyfile(manifest.with_name(name), manifest.with_name(f"{copy}-{name}"))
+            print(f"{copy}-{row}", file=table)
+
+
+def _session(file: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or one would slow the other's turn
+    return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+
+
+def _in_turns(*works: Callable[[], object], turns: int) -> list[float]:
+    """Median seconds of each. They alternate, so that a change in the machine's load meets all alike."""
+    seconds = [[timed(work, 1, warm_up=not turn) for work in works] for turn in range(turns)]
+    return [statistics.median(each) for each in zip(*seconds, strict=True)]
+
+
+def energy(device: str) -> Iterator[Row]:
+    return _against_its_network("energy", device)
+
+
+def knn(device: str) -> Iterator[Row]:
+    """Its cost grows with the training set, so that is as large as Waterbirds'."""
+    return _against_its_network("knn", device, copies=48)
+
+
+def mahalanobis_plus(device: str) -> Iterator[Row]:
+    return _against_its_network("mahalanobis++", device)
+
+
+def contrast(device: str) -> Iterator[Row]:
+    return _against_its_network("contrast", device)
+
+
+def presence(device: str) -> Iterator[Row]:
+    return _against_its_network("presence", device)
+
+
+def two_backbones(device: str) -> Iterator[Row]:
+    """`contrast` reads the pretrained backbone, which is then a second network."""
+    return _against_its_network("contrast", device, probe=False)
+
+
+BENCHMARKS = [energy, mahalanobis_plus, knn, contrast, presence, two_backbones]
