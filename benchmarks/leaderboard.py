@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torchvision
 from pytorch_ood import detector as peer
-from pytorch_ood.utils import OODMetrics
+from pytorch_ood.metrics import OODMetrics
 from safetensors.torch import save_file
 from torch import Tensor, nn
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from empirical.data.depth import Picture
 from empirical.data.originals import Originals
 from empirical.data.sampling import generator, ranks
 from empirical.tasks.splits import Selection
@@ -21,9 +22,8 @@ def pasted(pictures: Selection, canvases: Selection) -> Selection:
         canvas[here] = canvases.rows[canvases.env == env].take(turn[here], mode="wrap")
 
     def paste(row: int) -> Image.Image:
-        scene = canvases.originals.open(canvas[row]).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
-        picture = pictures.originals.open(pictures.rows[row]).resize((SHRUNK, SHRUNK), Image.Resampling.BILINEAR)
-        scene.paste(picture, tuple(corners[row].tolist()))
+        scene = _square(canvases.originals.open(canvas[row]), SIDE)
+        scene.paste(_square(pictures.originals.open(pictures.rows[row]), SHRUNK), tuple(corners[row].tolist()))
         return scene
 
     originals = Originals(
@@ -34,3 +34,8 @@ def pasted(pictures: Selection, canvases: Selection) -> Selection:
         name=lambda row: f"{pictures.originals.name(pictures.rows[row])} (on {canvases.originals.name(canvas[row])})",
     )
     return replace(pictures, originals=originals, rows=np.arange(len(pictures)))
+
+
+def _square(picture: Picture, side: int) -> Image.Image:
+    assert isinstance(picture, Image.Image)  # only a user's transform is given arrays
+    return picture.resize((side, side), Image.Resampling.BILINEAR)

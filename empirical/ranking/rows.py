@@ -41,7 +41,7 @@ class Row(Task):
     base: str
     spurious: str  # the name of its spurious OOD set
     nonspurious: tuple[str, ...] = ()  # its own sets, if it does not take those that are asked for
-    standard_ood = ("textures",)  # the paper's others have 32 pixels, and give themselves away by their blur
+    standard_ood: tuple[str, ...] = ("textures",)  # the paper's others have 32 pixels, and their blur gives them away
     preprocessing = Preprocessing(resize=(224, 224))  # a crop would cut off an object at the edge
 
     def __init__(self, backgrounds: Path | None = None) -> None:

@@ -79,7 +79,7 @@ def standings(results: pd.DataFrame) -> list[Standing]:
     def overall(detector: str) -> Measured:
         return _mean([_mean(rows.measured) for _, rows in spurious[spurious.detector == detector].groupby(PLACE)])
 
-    first, found = overall(means.index[0]), []
+    first, found = overall(means.index[0]), list[Standing]()
     for name, figures in means.astype(object).where(means.notna(), None).iterrows():
         behind = (overall(str(name)) - first).differences()["fpr95"] if found else None
         found.append(Standing(str(name), behind=behind, **figures))
