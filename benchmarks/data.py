@@ -19,6 +19,8 @@ from empirical.tasks import load_task
 from empirical.tasks.colormnist import ENVS
 from empirical.tasks.mnist import SIDE, digits
 
+JPEGS = [(1000, (128, 128)), (10_000, (128, 128)), (2000, (100, 75)), (2000, (75, 100)), (1000, (500, 375))]
+
 
 def colormnist(device: str) -> Iterator[Row]:
     train = load_task(Settings()).train
@@ -35,7 +37,7 @@ def colormnist(device: str) -> Iterator[Row]:
 
 def decoding(device: str) -> Iterator[Row]:
     load_task(Settings())  # so that no import is timed
-    for n, size in (1000, (128, 128)), (10_000, (128, 128)), (2000, (50, 50)), (2000, (100, 75)), (1000, (500, 375)):
+    for n, size in JPEGS:
         with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, SPOOD_CACHE=f"{scratch}/cache"):
             settings = Settings(dataset=str(write_manifest(Path(scratch) / "images" / "all", n, size, others=10)))
             what, against = f"{n:,} JPEGs of {size[0]} × {size[1]} px", "an epoch of ImageFolder, a worker a core"
