@@ -107,7 +107,8 @@ def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) 
     from empirical.tasks.embeddings import holds_embeddings
 
     from .reliance import print_reliance
-    from .results import print_run
+    from .results import print_figures
+    from .run_answers import on_run
 
     settings = Settings(**given)
     if "arch" not in given and not holds_embeddings(settings):
@@ -116,9 +117,8 @@ def evaluate(given: dict[str, Any], out: Out = DEFAULT_OUT, json: Json = False) 
     if json:
         print_json({"runs": [audit.summary() | {"reliance": reliance(audit).to_json()}]})
     else:
-        print_reliance(reliance(audit))
-        print()
-        print_run(audit)
+        print_reliance(reliance(audit), on_run(audit))
+        print_figures(audit)
 
 
 @app.command(epilog="Example: spood empirical reproduce 4 --protocol released")

@@ -1,12 +1,11 @@
 """`spood link`: trained networks beside the theory."""
 
-import textwrap
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .output import Json, print_json, print_table
+from .output import Json, print_json, print_table, print_words
 from .report import Runs, importing_quickly
 
 app = typer.Typer()
@@ -39,19 +38,12 @@ def link(
         )
         return
     for study in studies:
-        print(study.study.title, end="\n\n")
-        for item in sorted(link_items(study, paths=True), key=lambda item: not isinstance(item, ReportTable)):
-            if isinstance(item, ReportTable):
-                print_table(item.title, item.columns, item.rows)
-            if isinstance(item, ReportTable | str):
-                print(
-                    textwrap.fill(
-                        item if isinstance(item, str) else item.note,
-                        110,
-                        break_long_words=False,
-                        break_on_hyphens=False,
-                    ),
-                    end="\n\n",
-                )
+        answer, *items = link_items(study, paths=True)
+        print_words(str(answer), f"That is for {study.study.title}.")
+        for table in (item for item in items if isinstance(item, ReportTable)):
+            print_table(table.title, table.columns, table.rows)
+            print_words(table.note)
+        for words in (item for item in items if isinstance(item, str)):
+            print_words(words)
     for figure in figures:
         print(figure)

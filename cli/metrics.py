@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from .output import Json, percent, print_json, print_table
+from .output import Json, percent, print_json, print_table, print_words
 
 app = typer.Typer()
 
 _FILE = ".npy, or text or CSV. A higher score must mean more in-distribution."
 _WEIGHTS = "A column of the scores' file, or a file of its own. A weight counts as that many copies of a score."
+_BACKWARDS = "That is worse than chance: negate the scores if a higher one means more OOD."
 _NAMES = {
     "auroc": "AUROC",
     "fpr95": "FPR95 (ID positive, as in the paper)",
@@ -49,6 +50,11 @@ def metrics(
         result |= drawn.intervals(measured)
     if json:
         return print_json(result)
+    print_words(
+        f"A threshold that keeps 95% of the ID scores accepts {measured.fpr95:.1%} of the OOD scores.",
+        f"An ID score beats an OOD score {measured.auroc:.1%} of the time.",
+        _BACKWARDS if measured.auroc < 0.5 else "",
+    )
     sizes = [
         f"{len(scores.values):,} {side} scores" + (f" ({scores.name})" if scores.name else "")
         for side, scores in (("ID", inside), ("OOD", outside))

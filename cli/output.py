@@ -1,9 +1,10 @@
 """How every command prints, and the options that they share."""
 
 import json
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from rich import box
@@ -19,6 +20,13 @@ DEFAULT_OUT = Path("runs")
 
 def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, indent=2, allow_nan=False, default=str))
+
+
+def print_words(*sentences: str, file: TextIO | None = None) -> None:
+    """Print a paragraph. No name or path is broken across lines."""
+    print(
+        textwrap.fill(" ".join(sentences), 110, break_long_words=False, break_on_hyphens=False), end="\n\n", file=file
+    )
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], labels: int = 1) -> None:

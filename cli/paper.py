@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Sequence
 from operator import attrgetter
+from statistics import fmean
 
 from empirical.analysis.spread import Spread
 from empirical.analysis.studies import grouped
-from empirical.paper.reproduce import Cell, Workload
+from empirical.paper.reproduce import AS_IN_PAPER, Cell, Workload
 from empirical.settings import Settings
 
-from .output import percent, print_table
+from .output import percent, print_table, print_words
 
 
 def print_plan(plan: Workload, to_stdout: bool) -> None:
@@ -24,6 +25,7 @@ def print_plan(plan: Workload, to_stdout: bool) -> None:
 
 
 def print_cells(cells: Sequence[Cell], settings: Settings) -> None:
+    print_words(_answer(cells))
     how = f"{settings.protocol} protocol, {settings.epochs} epochs"
     how += "" if settings.epochs == Settings.epochs else f" (the paper has {Settings.epochs})"
     how += ", linear probes on a frozen backbone" if settings.probe else ""
@@ -45,6 +47,21 @@ def print_cells(cells: Sequence[Cell], settings: Settings) -> None:
             ],
             labels=len(keys) + 1,
         )
+
+
+def _answer(cells: Sequence[Cell]) -> str:
+    gaps = {cell: abs(cell.measured.mean - cell.published.mean) for cell in cells if cell.measured and cell.published}
+    if not gaps:
+        return "None of the paper's figures was measured."
+    published = sum(cell.published is not None for cell in cells)
+    faithful = sum(cell.status == AS_IN_PAPER for cell in gaps)
+    worst = max(gaps, key=gaps.__getitem__)
+    what = ", ".join(filter(None, [worst.dataset, worst.objective, worst.detector, worst.ood, worst.metric]))
+    return (
+        f"Of the {published} published figures asked for, {len(gaps)} were measured, {faithful} of them on the paper's "
+        f"data and network. They lie {percent(fmean(gaps.values()))} points from the paper's on average, and at most "
+        f"{percent(gaps[worst])} (Table {worst.table} at r = {worst.r:g}: {what})."
+    )
 
 
 def _text(spread: Spread | None) -> str:

@@ -1,15 +1,19 @@
 """`spood report`: what can be learnt from stored runs."""
 
 import gc
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .detect import Keep, Overall
-from .output import Json, TrustCode, print_json
+from .output import Json, TrustCode, print_json, print_words
+
+if TYPE_CHECKING:
+    from empirical.store.run import Run
 
 app = typer.Typer()
 
@@ -59,4 +63,22 @@ def report(
     if as_json:
         print_json({"page": page, "runs": len(opened)})
     else:
+        _print_answers(opened, keep, overall)
         print(page)
+
+
+def _print_answers(runs: "Sequence[Run]", keep: float, overall: bool) -> None:
+    """Those at the top of the page. They go to standard error, so that `open $(spood report runs)` gets a path."""
+    from empirical.analysis.reliance import reliance
+    from empirical.analysis.studies import compare
+    from empirical.report.answers import answers
+
+    studies = compare(runs)
+    study = max(studies, key=lambda study: len(study.runs))
+    found = answers(study, reliance(study.focus.runs[0]), keep, overall)
+    for question, answer in found.items():
+        print(f"{question} {answer.headline}.", file=sys.stderr)
+    which = f", the first of {len(studies)} studies on the page" if len(studies) > 1 else ""
+    caveats = dict.fromkeys(caveat for answer in found.values() for caveat in answer.caveats)
+    print(file=sys.stderr)
+    print_words(f"That is for {study.title}{which}.", *caveats, file=sys.stderr)

@@ -12,10 +12,16 @@ from empirical.store.run import Run
 from empirical.store.schema import Result
 from theory.support.errors import InputError
 
-from .output import percent, print_table
+from .output import percent, print_table, print_words
+from .run_answers import on_run, on_study
 
 
 def print_run(run: Run) -> None:
+    print_words(on_run(run))
+    print_figures(run)
+
+
+def print_figures(run: Run) -> None:
     facts = [run.data.variant if run.data.name in TASKS else run.data.name]
     if run.data.r is not None:
         facts.append(f"r = {run.data.r:g}")
@@ -61,8 +67,11 @@ def print_run(run: Run) -> None:
 
 
 def print_sweep(runs: Sequence[Run]) -> None:
-    from empirical.report.tables import sweep_tables  # a single run is printed without pandas
+    from empirical.analysis.studies import compare  # a single run is printed without pandas
+    from empirical.report.tables import sweep_tables
 
+    for study in (studies := compare(runs)):
+        print_words(on_study(study), f"That is for {study.title}." if len(studies) > 1 else "")
     for table in sweep_tables(runs):
         print_table(table.title, table.columns, table.rows, table.labels)
     print_caveats(runs)

@@ -9,7 +9,8 @@ import typer
 
 from theory.support.errors import InputError, listing
 
-from .output import DEFAULT_OUT, Json, Out, percent, print_json, print_table
+from .output import DEFAULT_OUT, Json, Out, percent, print_json, print_table, print_words
+from .theory_answers import on_betas, on_checks, on_correlations, on_solution
 
 if TYPE_CHECKING:
     from theory.checks import Check
@@ -51,13 +52,13 @@ def verify(model_file: ModelFile = None, seed: Seed = 0, json: Json = False) -> 
     model = _model(model_file, lambda: random_model(seed))
     of_paper, of_spood = verify(model, seed), verify_correlated(seed)
     checks = of_paper + of_spood
-    failed = sum(not check.passed for check in checks)
+    passed = all(check.passed for check in checks)
     if json:
-        print_json({"passed": not failed, "model": model.to_json(), "checks": [check.to_json() for check in checks]})
+        print_json({"passed": passed, "model": model.to_json(), "checks": [check.to_json() for check in checks]})
     else:
+        print_words(on_checks(checks))
         _print_checks(str(model_file or f"a random model (seed {seed})"), of_paper, of_spood)
-        print(f"{failed} of {len(checks)} checks FAILED." if failed else "All checks passed.")
-    if failed:
+    if not passed:
         raise typer.Exit(1)
 
 
@@ -79,6 +80,7 @@ def sweep_beta(
     rows = list(map(asdict, points))
     write_csv(table, rows)
     if not json:
+        print_words(on_betas(points))
         _print_sweep(model, points)
 
     from theory.plots import plot_sweep
@@ -127,6 +129,7 @@ def sweep_r(
     table, picture = out / "sweep-r.csv", out / "sweep-r.png"
     write_csv(table, rows)
     if not json:
+        print_words(on_correlations(rows))
         _print_sweep_r(model, rows, target)
         worst = percent(reweighted.worst_group_accuracy)
         print(f"Reweighting the groups undoes any r below 1, given enough data: the worst group has {worst}%.")
@@ -200,12 +203,12 @@ def _number(value: float | None, digits: int = 4) -> str:
 def _print_solution(model: "GaussianModel", solution: dict[str, Any]) -> None:
     from theory.model import OOD_KINDS
 
+    print_words(on_solution(solution))
     print(f"a = {model.a:.6g}, k = {model.k:.6g}")
-    if solution["beta"] is None:
-        print("There is no short-cut: no direction has the same weight in every environment.\n")
-    else:
+    if solution["beta"] is not None:
         p, b = (listing(map(_number, solution[key]), 8) for key in "pb")
-        print(f"beta = {solution['beta']:.6g}, p = ({p}), b = beta sigma_e = ({b})\n")
+        print(f"beta = {solution['beta']:.6g}, p = ({p}), b = beta sigma_e = ({b})")
+    print()
     rows = [
         [
             name,
