@@ -19,6 +19,10 @@ CONFIRM = (
     "Edited images are easier to stop than real ones, so confirm that on real images of your environments without "
     "any of the classes: add --spurious-ood FOLDER."
 )
+NOT_CLEARED = (
+    "That does not clear it. If you know each image's site, device or style, list the images in a table with the "
+    "columns path, label and env, and audit that."
+)
 ON_A_MODEL = {"relies": "The model takes a short-cut", "no_evidence": "No short-cut found in the model"}
 ON_DATA = {"relies": "The data teaches a short-cut", "no_evidence": "No short-cut found in the data"}
 
@@ -37,9 +41,11 @@ def headline(findings: AuditFindings) -> str:
 
 def on_verdict(findings: AuditFindings) -> list[str]:
     run, sentence, pull = findings.run, findings.verdict.sentence, findings.verdict.decisive
-    if not pull:
-        return [sentence]
-    return [sentence, f"That happens in {listing([env_name(run, env) for env in pull.envs], 3)}."]
+    if pull:
+        return [sentence, f"That happens in {listing([env_name(run, env) for env in pull.envs], 3)}."]
+    if findings.verdict.answer == "cannot_tell" and run.settings.discover_envs:
+        return [sentence, NOT_CLEARED]
+    return [sentence]
 
 
 def model_name(run: Run) -> str:
