@@ -13,7 +13,7 @@ from empirical.models.modes import in_mode, uncompiled
 from empirical.models.randomness import RandomStream, drawn_so_far
 from empirical.models.readout import Readout, entries
 from empirical.models.taps import INPUT, described, recording
-from theory.support.errors import InputError, listing
+from theory.support.errors import InputError, first_line, listing
 
 SQUASHES: tuple[Callable[[Tensor], Tensor], ...] = (lambda z: z.softmax(1), lambda z: z.log_softmax(1), torch.sigmoid)
 REPEATS = 30  # for a network that draws random numbers, since one that drops a rare block often gives the same twice
@@ -53,8 +53,8 @@ def failure(error: Exception, x: Tensor) -> InputError:
     way_out = "Check --input-size, or give the network's own size as an option, such as @img_size=112 for timm."
     if isinstance(error, TypeError):
         way_out = "It is called with the images alone, so give any other argument of `forward` a default."
-    size, reason = " x ".join(map(str, x.shape[1:][-2:])), str(error).partition("\n")[0].rstrip(".")
-    return InputError(f"The network fails on images of {size}: {type(error).__name__}: {reason}. {way_out}")
+    size = " x ".join(map(str, x.shape[1:][-2:]))
+    return InputError(f"The network fails on images of {size}: {first_line(error)}. {way_out}")
 
 
 def named_layers(model: nn.Module) -> dict[str, nn.Module]:

@@ -13,7 +13,7 @@ from empirical.models.loader import OWN, Loader, OwnInput
 from empirical.models.pretrained_folder import CONFIG, PROCESSORS, download, read_object, setting_files, weight_files
 from empirical.models.processors import imitation
 from empirical.models.remembering import digest, remembered
-from theory.support.errors import InputError, choose
+from theory.support.errors import InputError, choose, first_line
 
 AS_CODE = "To use it, build it in a function of your own, and give --model file.py:function."
 CLASSIFIER = "ForImageClassification"
@@ -169,8 +169,7 @@ class FromTransformers(Loader):
         except InputError:
             raise
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0].rstrip(".")
-            raise InputError(f"transformers cannot read {self.arch}: {type(error).__name__}: {reason}.") from error
+            raise InputError(f"transformers cannot read {self.arch}: {first_line(error)}.") from error
 
 
 @contextmanager

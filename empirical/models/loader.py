@@ -11,7 +11,7 @@ from empirical.importing import load
 from empirical.models.labels import Labels
 from empirical.names import LOADERS
 from empirical.specs import Spec
-from theory.support.errors import InputError
+from theory.support.errors import InputError, first_line
 
 if TYPE_CHECKING:
     import torch
@@ -122,11 +122,8 @@ class Loader(ABC):
         except InputError:
             raise
         except Exception as error:
-            reason = str(error).partition("\n")[0].rstrip(".")
-            raise InputError(
-                f"Cannot make {self.arch}: {type(error).__name__}: {reason}. Its arguments are given after its name, "
-                "as @option=value."
-            ) from error
+            advice = "Its arguments are given after its name, as @option=value"
+            raise InputError(f"Cannot make {self.arch}: {first_line(error)}. {advice}.") from error
 
 
 class WholeLoader(Loader):

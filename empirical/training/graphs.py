@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from empirical.models.randomness import drawn_so_far
+from theory.support.errors import first_line
 
 WARM_UP_STEPS = 2
 
@@ -26,7 +27,7 @@ def capture(
     torch._foreach_copy_(state, saved)
     torch.cuda.set_rng_state(random)
     if obstacle:
-        warnings.warn(f"Training without a CUDA graph, which is slower: {obstacle}", stacklevel=2)
+        warnings.warn(f"Training without a CUDA graph, which is slower: {obstacle}.", stacklevel=2)
         return None
 
     def replay(*values: Tensor) -> None:
@@ -43,20 +44,16 @@ def record(graph: Any, step: Callable[[], None]) -> str | None:
         before = drawn_so_far(gpus=False)  # only the last counts, since the first may compile
         step()
     if drawn_so_far(gpus=False) != before:
-        return "a step draws random numbers on the CPU, and a graph would repeat the first ones."
+        return "a step draws random numbers on the CPU, and a graph would repeat the first ones"
     graph.capture_begin(capture_error_mode="thread_local")
     try:
         step()
     except Exception as error:
         with suppress(RuntimeError):  # it only says that the capture was spoilt, and would hide the cause
             graph.capture_end()
-        return _first_line(error)
+        return first_line(error)
     try:
         graph.capture_end()
     except RuntimeError as error:
-        return _first_line(error)
+        return first_line(error)
     return None
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -93,11 +93,11 @@ class Feed:
 class Batches:
     """An image set in order and without augmentation, as often as it is iterated."""
 
-    def __init__(self, images: ImageSet, preprocessing: Preprocessing, device: torch.device, size: int = 0) -> None:
+    def __init__(self, images: ImageSet, preprocessing: Preprocessing, device: torch.device) -> None:
         self.feed, self.prepare = Feed(images, device, resident=False), Prepare(preprocessing, device)
         self.y, self.env = (torch.tensor(labels, device=device) for labels in (images.y, images.env))
         _, height, width, _ = self.feed.stored.shape
-        self.size = size or min(max(PIXELS_PER_BATCH[device.type] // (height * width), 8), 4096)
+        self.size = min(max(PIXELS_PER_BATCH[device.type] // (height * width), 8), 4096)
 
     def __len__(self) -> int:
         return -(-len(self.y) // self.size)

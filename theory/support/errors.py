@@ -22,3 +22,12 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     """
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, to stand within a sentence.
+
+    >>> first_line(ValueError("Too large.\\nSee above."))
+    'ValueError: Too large'
+    """
+    return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].rstrip(".")
