@@ -29,9 +29,12 @@ def _against_its_network(detector: str, device: str, copies: int = 1, probe: boo
     with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
         save_file(model.state_dict(), weights := Path(out) / "backbone.safetensors")
         manifest = write_manifest(Path(out) / "data", TRAINING_IMAGES, (SIDE, SIDE), others=20)
-        _repeat_training_images(manifest, copies)
         chosen = {"weights": weights, "detectors": (detector,), "input_size": SIDE, "epochs": 1, "device": device}
-        run = empirical.run(empirical.Settings(dataset=str(manifest), probe=probe, **chosen), out=out)
+        settings = empirical.Settings(dataset=str(manifest), probe=probe, **chosen)
+        run = empirical.run(settings, out=out)
+        if copies > 1:
+            _repeat_training_images(manifest, copies)
+            run = empirical.run(settings, out=out)
         guard = empirical.export(run, detector, Path(out) / "guard").to(device)
         example = (torch.randn(2, 3, SIDE, SIDE),)
         torch.onnx.export(model, example, Path(out) / "bare.onnx", dynamic_shapes=[{0: "n"}], verbose=False)
@@ -51,7 +54,7 @@ def _against_its_network(detector: str, device: str, copies: int = 1, probe: boo
 
 
 def _repeat_training_images(manifest: Path, copies: int) -> None:
-    """A probe embeds equal files once, so this makes a large training set at little cost."""
+    """A probe finds their features in its cache, so this makes a large training set at little cost."""
     rows = [row for row in manifest.read_text().splitlines() if ",train," in row]
     with manifest.open("a") as table:
         for copy, row in product(range(1, copies), rows):
