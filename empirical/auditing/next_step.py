@@ -18,7 +18,7 @@ from empirical.store.run import Run
 from empirical.tasks.task import TaskData
 
 MORE_IMAGES = 4  # times as many
-MORE_DETECTORS = ("contrast", "knn@k=1", "mahalanobis")
+MORE_DETECTORS = ("presence", "contrast", "knn@k=1", "mahalanobis")
 
 
 def next_step(scope: Scope, findings: AuditFindings, task: TaskData, out: Path) -> NextStep:

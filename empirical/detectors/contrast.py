@@ -26,6 +26,8 @@ class Contrast(OneMap):
     `pooled` takes the map's plain average as the content, and `envs=False` ignores the environment labels.
     """
 
+    keeps_features = True  # a group may have a single image
+
     def __init__(
         self, weight: float = 0.5, tap: str | None = None, tuned: bool = False, pooled: bool = False, envs: bool = True
     ) -> None:

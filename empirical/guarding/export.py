@@ -29,7 +29,7 @@ from theory.support.errors import InputError, choose
 
 CPU = torch.device("cpu")
 CONTENTS = {
-    True: "This guard holds features of single training images, besides the network. Protect it as you do them.",
+    True: "This guard holds features of training images, which may be those of single ones. Protect it as you do them.",
     False: "This guard holds the network and summaries of the data, but no features of single training images.",
     None: "This guard holds whatever its detector learnt, which may include features of single training images.",
 }
@@ -69,7 +69,7 @@ def export(
         return score({name: restored}, subject, prepare(torch.from_numpy(pixels)))
 
     expected = expected_of(run, name, (*resizing["size"], 3), scored, trust_code=trust_code, **moved)
-    holds = _holds_features(restored, Spec.parse(fitted.spec))
+    holds = _holds_features(restored, Spec.parse(fitted.spec), run)
     public_name = re.sub(r"=[^@]*[/\\]", "=", name)  # an option may be a path
     stored = replace(calibrated, caveat=calibrated.caveat.replace(name, public_name)).to_json()
     facts = GuardFacts(
@@ -97,8 +97,11 @@ def export(
     return guard
 
 
-def _holds_features(detector: Detector, spec: Spec) -> bool | None:
-    return True if detector.keeps_features else False if spec.built_in or not detector.learns else None
+def _holds_features(detector: Detector, spec: Spec, run: Run) -> bool | None:
+    """The mean of a class with one image counts too."""
+    if detector.keeps_features or (detector.learns and 1 in map(sum, run.data.train_counts or [])):
+        return True
+    return None if detector.learns and not spec.built_in else False
 
 
 def _session(model: bytes) -> Any:

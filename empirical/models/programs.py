@@ -102,7 +102,7 @@ def _reusing_memory(nodes: list[Json], described: Json, outputs: list[str]) -> l
     spare = {name for name in fresh if reads[name] == 1}
 
     def in_place(node: Json) -> Json:
-        first, result = next(_names(node["inputs"][:1]), None), next(_names(node["outputs"]), None)
+        first, result = next(_names(node["inputs"][:1]), ""), next(_names(node["outputs"]), "")
         if first in spare and described.get(first) == described.get(result):
             return node | {"target": HAS_IN_PLACE.sub(r"\1_.", node["target"])}
         return node

@@ -99,7 +99,7 @@ def test_a_guard_holds_no_paths_and_owns_up_to_training_features(name, exported,
         for text in home.name, str(ROOT), sys.prefix, '.py"', ".py:", "site-packages":
             assert text.encode() not in file.read_bytes()
     facts = json.loads((exported(name) / "guard.json").read_text())
-    assert facts["training_features"] is (name in ("knn", "presence"))
+    assert facts["training_features"] is (name != "mahalanobis++")
     assert (facts["checked"]["on"], facts["checked"]["images"], facts["size"]) == ("validation", 60, [13, 13])
 
 
