@@ -1,13 +1,12 @@
 """A guard against its bare network in the same runtime. The target is 1.15 times its time: a speed-up of 0.87."""
 
-import shutil
 import statistics
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import torch
@@ -18,23 +17,23 @@ from torch.fx.experimental.optimization import fuse
 import empirical
 from benchmarks.made_up import write_manifest
 from benchmarks.timing import Row, timed
+from empirical.detectors import build
+from empirical.store.folder import read_arrays, write_arrays
 
 SIDE, BATCH = 224, 16
-TRAINING_IMAGES = 100
+TRAINING_IMAGES, BANK = 100, 4795  # the latter is the size of Waterbirds' training set
 
 
-def _against_its_network(detector: str, device: str, copies: int = 1, probe: bool = True) -> Iterator[Row]:
+def _against_its_network(detector: str, device: str, probe: bool = True) -> Iterator[Row]:
     """ResNet-18. The bare network is given its input normalised, and in torch channels-last and folded."""
     model = torchvision.models.resnet18(num_classes=2).eval()
     with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
         save_file(model.state_dict(), weights := Path(out) / "backbone.safetensors")
         manifest = write_manifest(Path(out) / "data", TRAINING_IMAGES, (SIDE, SIDE), others=20)
         chosen = {"weights": weights, "detectors": (detector,), "input_size": SIDE, "epochs": 1, "device": device}
-        settings = empirical.Settings(dataset=str(manifest), probe=probe, **chosen)
-        run = empirical.run(settings, out=out)
-        if copies > 1:
-            _repeat_training_images(manifest, copies)
-            run = empirical.run(settings, out=out)
+        run = empirical.run(empirical.Settings(dataset=str(manifest), probe=probe, **chosen), out=out)
+        if detector == "knn":
+            _enlarge_bank(run.fitted_file(run.detectors["knn"].key))
         guard = empirical.export(run, detector, Path(out) / "guard").to(device)
         example = (torch.randn(2, 3, SIDE, SIDE),)
         torch.onnx.export(model, example, Path(out) / "bare.onnx", dynamic_shapes=[{0: "n"}], verbose=False)
@@ -53,14 +52,11 @@ def _against_its_network(detector: str, device: str, copies: int = 1, probe: boo
             yield Row(f"{guard_with} in {runtime}, {images}", ours, "its bare network", theirs)
 
 
-def _repeat_training_images(manifest: Path, copies: int) -> None:
-    """A probe finds their features in its cache, so this makes a large training set at little cost."""
-    rows = [row for row in manifest.read_text().splitlines() if ",train," in row]
-    with manifest.open("a") as table:
-        for copy, row in product(range(1, copies), rows):
-            name = row.partition(",")[0]
-            shutil.copyfile(manifest.with_name(name), manifest.with_name(f"{copy}-{name}"))
-            print(f"{copy}-{row}", file=table)
+def _enlarge_bank(file: Path) -> None:
+    """knn's cost grows with the training set. Negated features are never the nearest, so the scores stay the same."""
+    fitted: Any = build("knn").load_state(read_arrays(file))
+    fitted.bank = torch.cat([fitted.bank, -fitted.bank[torch.arange(BANK - TRAINING_IMAGES) % TRAINING_IMAGES]])
+    write_arrays(file, fitted.state())
 
 
 def _session(file: Path) -> onnxruntime.InferenceSession:
@@ -81,8 +77,7 @@ def energy(device: str) -> Iterator[Row]:
 
 
 def knn(device: str) -> Iterator[Row]:
-    """Its cost grows with the training set, so that is as large as Waterbirds'."""
-    return _against_its_network("knn", device, copies=48)
+    return _against_its_network("knn", device)
 
 
 def mahalanobis_plus(device: str) -> Iterator[Row]:
