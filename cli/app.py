@@ -32,10 +32,8 @@ app.add_typer(cache.app)
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors: fewer page faults
     for stream in sys.stdout, sys.stderr:
-        if isinstance(
-            stream, io.TextIOWrapper
-        ):  # a label or file name that the terminal has no letters for is spelt out
-            stream.reconfigure(errors="backslashreplace")
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # what the terminal has no letters for is spelt out
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="spood")

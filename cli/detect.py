@@ -8,6 +8,7 @@ import typer
 
 import empirical
 from empirical.settings import DECLARED, Settings
+from theory.metrics import TPR
 
 from .output import Json, TrustCode, print_json, print_table
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Moved = Annotated[str | None, typer.Option(help="The run's own code, if it now lies elsewhere.")]
+MovedModel = Annotated[str | None, typer.Option("--model", "--arch", help="The run's model, if it has moved.")]
 Keep = Annotated[float, typer.Option(help="The share of ID images to keep, of each class in each environment.")]
 Overall = Annotated[
     bool,
@@ -29,10 +31,10 @@ def detect(
     run: Annotated[Path, typer.Argument(help="One run folder.")],
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     detectors: Annotated[str, typer.Option(help="A comma list. Default: all that the run has.")] = "",
-    keep: Keep = 0.95,
+    keep: Keep = TPR,
     overall: Overall = False,
     device: Annotated[str, typer.Option(help=DECLARED["device"].help)] = Settings.device,
-    arch: Annotated[str | None, typer.Option("--model", "--arch", help="The run's model, if it has moved.")] = None,
+    arch: MovedModel = None,
     transform: Moved = None,
     trust_code: TrustCode = False,
     json: Json = False,

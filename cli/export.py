@@ -9,7 +9,7 @@ import typer
 import empirical
 from theory.metrics import TPR
 
-from .detect import Keep, Overall
+from .detect import Keep, MovedModel, Overall
 from .output import Json, Out, TrustCode, print_json
 
 app = typer.Typer()
@@ -24,7 +24,7 @@ def export(
     out: Out,
     keep: Keep = TPR,
     overall: Overall = False,
-    arch: Annotated[str | None, typer.Option("--model", "--arch", help="The run's model, if it has moved.")] = None,
+    arch: MovedModel = None,
     dataset: Moved = None,
     data_dir: Moved = None,
     trust_code: TrustCode = False,

@@ -18,6 +18,7 @@ from empirical.guarding.folder import ONNX, PT2, GuardFacts, check_destination, 
 from empirical.guarding.guard import Guard
 from empirical.guarding.obstacles import obstacle
 from empirical.guarding.tracing import INPUT, as_onnx, as_pt2, trace
+from empirical.models.from_onnx import onnx_session
 from empirical.runs.detection import check_unrecorded_code, restore_detector
 from empirical.runs.networks import make_subject, stored_classifier
 from empirical.runs.stored_code import settings_here
@@ -85,7 +86,7 @@ def export(
     try:
         program = trace(subject, restored, prepare, calibrated.threshold, torch.tensor(expected.pixels[[0, -1]]))
         files = {ONNX: as_onnx(program), PT2: as_pt2(program)}
-        guard, session = Guard(facts, files[PT2]), _session(files[ONNX])
+        guard, session = Guard(facts, files[PT2]), onnx_session(files[ONNX])
     except Exception as error:
         raise InputError(f"Cannot export {name} on this network: {_cause(error)}.") from error
 
@@ -102,14 +103,6 @@ def _holds_features(detector: Detector, spec: Spec, run: Run) -> bool | None:
     if detector.keeps_features or (detector.learns and 1 in map(sum, run.data.train_counts or [])):
         return True
     return None if detector.learns and not spec.built_in else False
-
-
-def _session(model: bytes) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _cause(error: Exception) -> str:

@@ -52,7 +52,6 @@ class FromOnnx(FileLoader):
         model = self._read(with_data=True)
 
         import onnx
-        import onnxruntime
         import torch
 
         from empirical.models.exported import Exported, linear_layer
@@ -61,11 +60,8 @@ class FromOnnx(FileLoader):
         names, head = _ending(model.graph)
         listed = {output.name for output in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in listed)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # detectors need the cores next
         try:
-            session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            session = onnx_session(model.SerializeToString())
         except Exception as error:
             raise InputError(f"ONNX Runtime cannot load {self.file}: {' '.join(str(error).split())}") from error
 
@@ -119,6 +115,17 @@ class FromOnnx(FileLoader):
         if len(inputs) != 1 or len(inputs[0].shape.dim) != 4 or inputs[0].elem_type not in floats:
             raise self.wrong_input()
         return inputs[0]
+
+
+def onnx_session(model: bytes) -> Any:
+    """On the CPU, with as many threads as torch has."""
+    import onnxruntime
+    import torch
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores next
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _ending(graph: Any) -> tuple[list[str], tuple[Any, Any] | None]:
