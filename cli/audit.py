@@ -1,6 +1,5 @@
 """`spood audit`: from a folder of images to the short-cut and its cost."""
 
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,7 @@ import empirical
 
 from .empirical import AUDITED
 from .options import settings_options
-from .output import Json, Out, print_json
+from .output import Json, Out, print_json, print_words
 
 if TYPE_CHECKING:
     from empirical.auditing.steps import Audit
@@ -55,6 +54,7 @@ def print_audit(done: "Audit") -> None:
     findings = done.findings
     typer.secho(f"{headline(findings)}.", bold=True)
     for sentences in on_verdict(findings), on_accuracy(findings), on_detectors(findings), done.notes:
-        print(textwrap.fill(" ".join(sentences), 110, break_on_hyphens=False), end="\n\n")
+        print_words(*sentences)
+        print()
     print(f"Pictures and evidence: {done.page}")
     print(f"Next: {done.next_step.reason}\n  {done.next_step.command}")
