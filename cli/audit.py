@@ -55,6 +55,5 @@ def print_audit(done: "Audit") -> None:
     typer.secho(f"{headline(findings)}.", bold=True)
     for sentences in on_verdict(findings), on_accuracy(findings), on_detectors(findings), done.notes:
         print_words(*sentences)
-        print()
     print(f"Pictures and evidence: {done.page}")
     print(f"Next: {done.next_step.reason}\n  {done.next_step.command}")
