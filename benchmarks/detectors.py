@@ -5,6 +5,7 @@ Both sides fit on the training set, then score the validation set (a threshold n
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import timm
@@ -128,13 +129,13 @@ def _backbone(name: str) -> nn.Module:
     return (timm.create_model if library == "timm" else torchvision.models.get_model)(arch, num_classes=10)
 
 
-def contrast(device: str) -> Iterator[Row]:
-    for case in list(CASES)[:2]:
+def on_one_map(device: str) -> Iterator[Row]:
+    for name, case in product(["contrast", "presence"], list(CASES)[:2]):
         model, (train, _, test) = setting(case, device)
-        subject, detectors = Subject(model), {"contrast": build("contrast")}
+        subject, detectors = Subject(model), {name: build(name)}
         fit(detectors, subject, train)
         seconds, forward = (timed(partial(score, each, subject, test)) for each in (detectors, {}))
-        yield Row(f"Scoring with contrast: {case}", seconds, "a forward pass", forward)
+        yield Row(f"Scoring with {name}: {case}", seconds, "a forward pass", forward)
 
 
-BENCHMARKS = [paper_detectors, logits_alone, contrast]
+BENCHMARKS = [paper_detectors, logits_alone, on_one_map]

@@ -43,7 +43,7 @@ PIECES = {  # each is run as `python -m ...`
     "table-9-r0.5": f"{BIRDS} --r 0.5 --objective {SIX} {NO_OOD}",
     "time-detectors": f"{TIME} detectors.paper_detectors",
     "time-logits": f"{TIME} detectors.logits_alone",
-    "time-contrast": f"{TIME} detectors.contrast",
+    "time-one-map": f"{TIME} detectors.on_one_map",
     "time-objectives": f"{TIME} training.objectives",
     "time-decoding": f"{TIME} data.decoding",
     "time-commands": f"{TIME} commands.one_run",
