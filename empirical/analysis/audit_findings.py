@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from empirical.analysis.accuracy import GroupAccuracy, group_accuracies
-from empirical.analysis.fitness import Fitness, favoured_by_env, fitness, out_of_place
+from empirical.analysis.figures import favoured_by_env
+from empirical.analysis.fitness import Fitness, fitness, out_of_place
 from empirical.analysis.verdict import ShortcutVerdict, shortcut_verdict
 from empirical.store.run import Run
 

@@ -94,10 +94,15 @@ def cross_entropy(outputs: SetOutputs) -> float:
     return float(np.average(losses, weights=outputs.weight))
 
 
+def favoured_by_env(outputs: SetOutputs, favours: Sequence[int]) -> np.ndarray:
+    """For each image, the class that its environment favours."""
+    return np.append(favours, UNKNOWN)[outputs.env]  # UNKNOWN indexes the last entry
+
+
 def follow_rate(sets: Iterable[StoredOOD], favours: Sequence[int]) -> float | None:
     """The share of spurious OOD images predicted as the class that their environment favours, where that is known."""
     follows = []
     for outputs in (ood.outputs for ood in sets if ood.type == "spurious"):
-        favoured = np.where(outputs.env == UNKNOWN, UNKNOWN, np.take(favours, outputs.env))
+        favoured = favoured_by_env(outputs, favours)
         follows += (outputs.logits.argmax(axis=1) == favoured)[favoured != UNKNOWN].tolist()
     return float(np.mean(follows)) if follows else None

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from empirical.analysis.calibration import calibration, has_threshold
+from empirical.analysis.figures import favoured_by_env
 from empirical.analysis.findings import MOST_ACCEPTED
 from empirical.data.groups import FEW, group_numbers
 from empirical.data.image_sets import UNKNOWN
@@ -87,11 +88,6 @@ def fitness(run: Run) -> list[Fitness]:
         return Fitness(detector, accepted, rejected, run.test.accepted(detector, least), promise)
 
     return sorted(map(of, run.detectors), key=lambda each: (each.objection is not None, each.most_accepted))
-
-
-def favoured_by_env(outputs: SetOutputs, favours: list[int]) -> np.ndarray:
-    """For each image, the class that its environment favours."""
-    return np.append(favours, UNKNOWN)[outputs.env]  # UNKNOWN indexes the last entry
 
 
 def out_of_place(outputs: SetOutputs, favours: list[int]) -> np.ndarray:

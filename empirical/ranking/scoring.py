@@ -17,6 +17,7 @@ from empirical.data.image_sets import ImageSet
 from empirical.detectors import Detector, Outputs, Subject, build, fit, score
 from empirical.detectors.engine import BatchSource
 from empirical.fingerprint import fingerprint
+from empirical.models.exported import linear_layer
 from empirical.models.taps import Unsuitable
 from empirical.ranking.cells import BoardCell
 from empirical.ranking.maps import Kept, MapCache
@@ -79,9 +80,7 @@ class CellScorer:
     @cached_property
     def _head(self) -> nn.Linear:
         stored = torch.tensor(cached(f"head-{self.head_key}", lambda path: np.save(path, self._train_head())))
-        head = nn.Linear(stored.shape[1] - 1, len(stored))
-        head.load_state_dict({"weight": stored[:, :-1], "bias": stored[:, -1]})
-        return head.to(self.backbone.subject.device)
+        return linear_layer(stored[:, :-1], stored[:, -1]).to(self.backbone.subject.device)
 
     def _train_head(self) -> np.ndarray:
         """Its weights, with the bias as one more column."""

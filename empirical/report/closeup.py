@@ -11,11 +11,11 @@ from scipy.sparse.linalg import svds
 from empirical.analysis.results import where
 from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import Plot, Section
-from empirical.report.drawing import WIDTH, grid, grid_size, legend, look, short
+from empirical.report.drawing import WIDTH, grid, grid_size, legend, look
 from empirical.report.results_plots import MOST_LINES, set_title, shown_sets
 from empirical.store.schema import SetOutputs
 from theory.metrics import TPR, roc_curve, threshold
-from theory.support.style import BLACK, COLOURS, GREY, MARKERS
+from theory.support.style import BLACK, COLOURS, GREY, MARKERS, short
 
 BINS = 48
 MOST_POINTS = 500  # of each kind in an embedding

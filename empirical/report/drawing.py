@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from theory.support.style import MARKERS, PALETTE
+from theory.support.style import MARKERS, PALETTE, short
 
 WIDTH = 10.5  # inches; text is then as large on the page as the page's own
 
@@ -15,15 +15,6 @@ WIDTH = 10.5  # inches; text is then as large on the page as the page's own
 def look(index: int) -> dict[str, Any]:
     """A colour and a marker. Yellow is too faint for lines, and leaving it out makes 56 distinct pairs."""
     return {"color": PALETTE[index % (len(PALETTE) - 1)], "marker": MARKERS[index % len(MARKERS)]}
-
-
-def short(label: str, most: int = 26) -> str:
-    """
-    >>> short("a label that goes on and on", 12)
-    'a labe…nd on'
-    """
-    line = " ".join(label.split())
-    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - (most + 1) // 2 :]}"
 
 
 def grid_size(n: int, row_height: float, most_columns: int = 4) -> tuple[float, float]:

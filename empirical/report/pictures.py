@@ -13,9 +13,10 @@ from empirical.analysis.studies import Study
 from empirical.discovery.steps import load_with_discovery
 from empirical.models.from_embeddings import STORED
 from empirical.report.content import Plot, Section
-from empirical.report.drawing import WIDTH, short
+from empirical.report.drawing import WIDTH
 from empirical.runs.stored_code import Untrusted, found_here, settings_here
 from theory.support.errors import InputError
+from theory.support.style import short
 
 COLUMNS, MOST_ROWS = 10, 4
 PRIVATE = "These images may be private or restricted, so they are left out. Add --pictures to show them."

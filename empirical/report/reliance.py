@@ -9,10 +9,10 @@ from empirical.analysis.reliance import Reliance, reliance
 from empirical.analysis.results import ACCURACIES
 from empirical.analysis.studies import Study
 from empirical.report.content import Plot, ReportTable, Section, plain
-from empirical.report.drawing import WIDTH, short
+from empirical.report.drawing import WIDTH
 from empirical.report.reliance_tables import NOTES, reliance_tables
 from empirical.report.tables import spreads
-from theory.support.style import BLACK, BLUE, GREY, VERMILION
+from theory.support.style import BLACK, BLUE, GREY, VERMILION, short
 
 MOST_ROWS = 24
 

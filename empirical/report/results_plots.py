@@ -12,7 +12,8 @@ from empirical.analysis.results import METRICS, where
 from empirical.analysis.studies import TYPE_NAMES, Study
 from empirical.report.content import Plot, count
 from empirical.report.controls import treatment
-from empirical.report.drawing import WIDTH, legend, look, short
+from empirical.report.drawing import WIDTH, legend, look
+from theory.support.style import short
 
 MOST_SETS = 5  # panels side by side; tables have every set
 MOST_LINES = 14

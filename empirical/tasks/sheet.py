@@ -12,7 +12,7 @@ from empirical.data.preprocessing import input_side
 from empirical.data.reading import BrokenImage
 from empirical.data.sampling import sample
 from empirical.tasks.task import TaskData
-from theory.support.style import COLOURS, figure
+from theory.support.style import COLOURS, figure, short
 
 EXAMPLES, MOST_COLUMNS, MOST_STRIPS = 5, 4, 48
 
@@ -44,16 +44,16 @@ def _strips(task: TaskData, kind: str) -> Iterator[Strip]:
     if kind == "id":
         data = task.train or task.test
         for (y, label), (env, place) in product(enumerate(task.classes), enumerate(task.envs)):
-            yield f"{_short(label)}, {_short(place)}", data, np.flatnonzero((data.y == y) & (data.env == env))
+            yield _title(label, place), data, np.flatnonzero((data.y == y) & (data.env == env))
     for name, ood in task.ood.items():
         if ood.type == kind:
             for env in np.unique(ood.data.env):
-                place = "" if env == UNKNOWN else f", {_short(task.envs[env])}"
-                yield _short(name) + place, ood.data, np.flatnonzero(ood.data.env == env)
+                title = _title(name) if env == UNKNOWN else _title(name, task.envs[env])
+                yield title, ood.data, np.flatnonzero(ood.data.env == env)
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= 18 else f"{name[:8]}…{name[-9:]}"
+def _title(*names: str) -> str:
+    return ", ".join(short(name, 18) for name in names)
 
 
 def _examples(data: ImageSet, members: np.ndarray, side: int) -> np.ndarray:

@@ -63,3 +63,13 @@ def figure(path: Path, width: float = 6.0, height: float = 4.0) -> Iterator[Figu
         yield drawing
         with atomic(path) as partial:
             drawing.savefig(partial, metadata=_UNDATED.get(path.suffix))
+
+
+def short(label: str, most: int = 26) -> str:
+    """A label on one line, without its middle if it is too long.
+
+    >>> short("a label that goes on and on", 12)
+    'a labe…nd on'
+    """
+    line = " ".join(label.split())
+    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - (most + 1) // 2 :]}"
