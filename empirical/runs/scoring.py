@@ -44,7 +44,7 @@ def score_job(job: Job, subject: Subject, ruled_out: dict[str, str], device: tor
             detector.load_state(read_arrays(files[name]), device)
             continue
         _note_reads(job, name)
-        write_json(folder.needs_file(job.detectors[name].key), detector.needs)
+        write_json(folder.needs_file(job.detectors[name].key), sorted(detector.needs))
         try:
             write_arrays(files[name], detector.state())
         except InputError:  # it can still score; `detect` says that it was not stored
