@@ -17,7 +17,7 @@ app = typer.Typer()
 Moved = Annotated[str | None, typer.Option(help="Where the run's data now lies, if it has moved.")]
 
 
-@app.command(epilog="Example: spood empirical export runs/RUN --detector contrast --out guard")
+@app.command(epilog="Example: spood empirical export runs/RUN --detector presence --out guard")
 def export(
     run: Annotated[Path, typer.Argument(help="One run folder.")],
     detector: Annotated[str, typer.Option(help="One of the run's detectors.")],
