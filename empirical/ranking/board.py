@@ -88,7 +88,7 @@ class Leaderboard:
         half = self.cells[0].settings.half
         title = f"Means over tasks, backbones and {count(self.results.seed.nunique(), 'seed')}, in percent"
         columns = ["detector", "mean rank", "spurious FPR95", "minus the first's", "non-spurious FPR95"]
-        columns += ["worst ID group rejected", "off-centre birds rejected"]
+        columns += ["worst ID group rejected", "off-centre rejected"]
         note = (
             "Lower is better. Ranks go by spurious FPR95. The 95% intervals are paired, and cover the seeds and the "
             f"test images. Data: {'; '.join(dict.fromkeys(cell.task.variant for cell in self.cells))}."
