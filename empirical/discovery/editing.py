@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import fft, ndimage
 
 MOST_COPIES = 12  # that one hole is filled with
+PLAIN = 0.02  # of a picture's range of levels, within which a pixel has the colour of a plain backdrop
 SEAM = 4.0  # how much a mismatch along the edge of the hole counts against a copy that covers it
 
 
@@ -38,6 +39,7 @@ def filled(picture: np.ndarray, hole: np.ndarray, spared: np.ndarray | None = No
 def pasted(picture: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.ndarray:
     """The masked part of a picture, at the same place on a background of the same size."""
     opacity = _stretched(ndimage.gaussian_filter(mask.astype(np.float32), 0.7), *picture.shape[:2])[..., None]
+    opacity = opacity * ~_backdrop(picture, around=opacity[..., 0] < 0.5)
     return np.rint(opacity * picture + (1 - opacity) * background).astype(picture.dtype)
 
 
@@ -47,6 +49,12 @@ def beside(mask: np.ndarray) -> np.ndarray:
     fixed, moving = _spectra([free, mask])
     down, right = _shift_of(fft.irfft2(fixed * moving.conj()).round().argmax(), len(mask))
     return _moved(mask, False, down, right, "constant") & free
+
+
+def _backdrop(picture: np.ndarray, around: np.ndarray) -> np.ndarray:
+    """If most of `around` has one colour, all pixels of that colour. A coarse mask takes them along as a halo."""
+    alike = (np.abs(picture - np.median(picture[around], axis=0)) <= PLAIN * np.ptp(picture)).all(axis=2, keepdims=True)
+    return alike & (alike[around].mean() > 0.5)
 
 
 def _best_copy(small: np.ndarray, hole: np.ndarray, usable: np.ndarray) -> tuple[bool, int, int]:

@@ -19,7 +19,7 @@ from empirical.discovery.objects import GRID, ObjectFinder, Regions, given_score
 from empirical.fingerprint import fingerprint
 from empirical.progress import progress
 
-REVISION = 4  # raise it when the same images would give another discovery, or other edited images
+REVISION = 5  # raise it when the same images would give another discovery, or other edited images
 SIDE = 14 * GRID  # pixels that the backbone sees
 SAMPLE, FINDER_SAMPLE = 1000, 300  # images that the environments are fitted on, and the object finder
 BATCH = 64

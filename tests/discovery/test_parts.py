@@ -9,7 +9,7 @@ from empirical.data.image_sets import Images, ImageSet
 from empirical.data.originals import from_arrays
 from empirical.data.preprocessing import Preprocessing, resizer
 from empirical.discovery.appearance import appearance, describe
-from empirical.discovery.editing import beside, filled
+from empirical.discovery.editing import beside, filled, pasted
 from empirical.discovery.environments import Environments, Looks
 from empirical.discovery.objects import GRID, given_scores, hole
 from empirical.discovery.survey import discover
@@ -105,3 +105,12 @@ def test_textures_have_no_object_unless_one_is_given():
     assert not discover(labelled).separable
     given = discover(labelled, dict.fromkeys(images.names(), (0, 0, 32, 48)))
     assert given.separable and (given.survey(images).scores.sum(axis=(1, 2)) == 4 * 6).all()
+
+
+def test_a_plain_backdrop_is_not_pasted_along_with_the_object():
+    mask, background = np.pad(np.ones((32, 32), bool), 8), np.zeros((SIDE, SIDE, 3), np.uint8)
+    varied = np.random.default_rng(0).integers(1, 200, background.shape, np.uint8)
+    plain = np.full_like(background, (200, 0, 0))
+    plain[20:28, 20:28] = 255
+    np.testing.assert_array_equal(pasted(plain, mask, background), plain * (plain[..., 1:2] > 0))
+    np.testing.assert_array_equal(pasted(varied, mask, background)[12:36, 12:36], varied[12:36, 12:36])
