@@ -1,8 +1,8 @@
 """The verdict on audits that played no part in its design: `python -m benchmarks.discovery_held_out DATA_DIR`.
 
-Each of ten folders is audited with four linear probes of ResNet-50. Two are trained on skewed groups, and so count as
+Each of ten folders is audited with four linear probes of ResNet-18. Two are trained on skewed groups, and so count as
 taking a short-cut; two are trained on balanced groups, and count as taking none. The target is `relies` for at least 19
-of the first twenty, and for at most one of the others. No image here is in a folder of `benchmarks.discovery`.
+of the first twenty, and for at most one of the others. docs/discovery.md says which images the design has seen.
 """
 
 import sys
@@ -20,7 +20,7 @@ from benchmarks import discovery_data as data
 from benchmarks import discovery_models as models
 from benchmarks.discovery import ASKED, audit, brief
 from benchmarks.discovery_data import Pool
-from benchmarks.discovery_models import PREPROCESSING, RESNET50, Model
+from benchmarks.discovery_models import PREPROCESSING, RESNET, Model
 from empirical.data.sampling import generator
 from empirical.discovery import backbone
 from empirical.discovery.steps import with_discovery
@@ -31,18 +31,19 @@ PROBES = [(0.95, 0.01), (0.9, 0.1), (None, 0.01), (None, 0.1)]  # r in training 
 
 def folders(root: Path) -> Iterator[tuple[str, Pool, float | None]]:
     """Each with the r of its images."""
-    birds, lesions = dealt(unused(data.waterbirds(root))), dealt(data.ham10000(root, ("bkl", "bcc"), data.CLINICS[:2]))
+    birds = dealt(unused(data.waterbirds(root)))
+    birds = replace(birds, table=birds.table[::-1])  # the design has seen the other end
     yield "Waterbirds", birds, 0.9
     yield "Waterbirds", birds, None
     yield "Waterbirds, watermark", planted(birds, data.watermark), 0.9
-    yield "PACS, guitar, horse and house", dealt(data.pacs(root, ("guitar", "horse", "house"), data.STYLES[:3])), 0.9
-    yield "PACS, horse and house", dealt(data.pacs(root, ("horse", "house"), ("cartoon", "photo"))), None
-    yield "HAM10000, bkl and bcc", lesions, 0.9
-    yield "HAM10000, bkl and bcc", lesions, None
-    one_clinic = dealt(data.ham10000(root, ("akiec", "bkl"), ("rosendahl",)))
-    yield "HAM10000, akiec and bkl, colour cast", planted(one_clinic, data.colour_cast), 0.9
-    yield "ColorMNIST, 3 and 5", dealt(data.colormnist((3, 5))), 0.9
-    yield "ColorMNIST, 4 and 9", dealt(data.colormnist((4, 9))), None
+    yield "PACS, elephant, horse and dog", dealt(data.pacs(root, ("elephant", "horse", "dog"), data.STYLES[:3])), 0.9
+    yield "PACS, giraffe and person", dealt(data.pacs(root, ("giraffe", "person"), ("cartoon", "photo"))), None
+    yield "HAM10000, nv and bkl", dealt(data.ham10000(root, ("nv", "bkl"), data.CLINICS[:2])), 0.9
+    yield "HAM10000, mel and bcc", dealt(data.ham10000(root, ("mel", "bcc"), data.CLINICS[:2])), None
+    one_clinic = dealt(data.ham10000(root, ("akiec", "mel"), ("rosendahl",)))
+    yield "HAM10000, akiec and mel, colour cast", planted(one_clinic, data.colour_cast), 0.9
+    yield "ColorMNIST, 2 and 7", dealt(data.colormnist((2, 7))), 0.9
+    yield "ColorMNIST, 6 and 8", dealt(data.colormnist((6, 8))), None
 
 
 def unused(pool: Pool) -> Pool:
@@ -73,7 +74,7 @@ def sample(pool: Pool, part: str, r: float | None) -> pd.DataFrame:
 
 def probe(pool: Pool, r: float | None, c: float) -> Model:
     table = sample(pool, "train", r)
-    return models.probe(RESNET50, RESNET50.features(data.image_set(pool, table, PREPROCESSING)), table.y.to_numpy(), c)
+    return models.probe(RESNET, RESNET.features(data.image_set(pool, table, PREPROCESSING)), table.y.to_numpy(), c)
 
 
 def main(root: Path) -> None:

@@ -105,7 +105,6 @@ class _Dinov2(Backbone):
 
 
 RESNET = Backbone("resnet18", 160, lambda pixels: _through(_pretrained("resnet18.tv_in1k"), pixels))
-RESNET50 = Backbone("resnet50", 160, lambda pixels: _through(_pretrained("resnet50.a1_in1k"), pixels))
 DINOV2 = _Dinov2("dinov2", SIDE, lambda pixels: tokens(pixels, "auto"))
 
 

@@ -17,6 +17,8 @@ class SideDifference:
 def difference(values: np.ndarray, side: np.ndarray, stratum: np.ndarray, source: np.ndarray) -> SideDifference | None:
     """The mean on side +1 less that on side -1, within strata. None if too few sources can be compared.
 
+    A side between the two counts in proportion: the result is twice the slope of a regression on `side`.
+
     >>> values, side = np.array([1.0, 0, 6, 5, 3, 2, 9]), np.array([1, -1, 1, -1, 1, -1, 1])
     >>> round(difference(values, side, stratum=np.array([0, 0, 1, 1, 2, 2, 3]), source=np.arange(7)).size, 9)
     1.0
@@ -24,11 +26,11 @@ def difference(values: np.ndarray, side: np.ndarray, stratum: np.ndarray, source
     compared = (side != 0) & np.isin(stratum, stratum[side > 0]) & np.isin(stratum, stratum[side < 0])
     units, unit = np.unique(np.column_stack([side, stratum, source])[compared], axis=0, return_inverse=True)
     side, stratum, source = units.T  # a source counts once, however many images it has
-    sources = min(len(np.unique(source[side == each])) for each in (1, -1))
+    sources = min(len(np.unique(source[np.sign(side) == each])) for each in (1, -1))
     if sources < FEWEST_SOURCES:
         return None
     values = np.bincount(unit.ravel(), values[compared]) / np.bincount(unit.ravel())
-    x, values = centred(1.0 * (side > 0), stratum), centred(values, stratum)
+    x, values = centred(side / 2, stratum), centred(values, stratum)
     weights = x / (x @ x)
     residuals = values - x * (weights @ values)
     # The larger of two estimates: the first needs no equal spreads, and the second cannot be small by luck.

@@ -1,8 +1,9 @@
 """Does a network take a short-cut? A verdict that neither the object, nor editing, nor a harder environment explains.
 
 The measure is the *pull*: how much higher a class's logit lies in environments that favour it than in the others, as a
-share of the gap between that logit on the class's own test images and on the rest. Unedited images give its size, and
-bear no trace of editing. Pasted images must confirm it, and hold the object fixed. See docs/discovery.md.
+share of the gap between that logit on the class's own test images and on the rest. Unedited images bear no trace of
+editing, and pasted ones hold the object fixed. It must be large on one kind, and the other must confirm it. See
+docs/discovery.md.
 """
 
 from dataclasses import asdict, dataclass, field, replace
@@ -24,11 +25,11 @@ from theory.support.errors import listing
 Answer = Literal["relies", "no_evidence", "cannot_tell"]
 
 ALPHA = 0.01  # the chance that any class's interval misses its pull
-CONFIRMING_ALPHA = 0.1  # that of one interval on pasted images, which can only take a finding away
-SMALLEST = 0.2  # a short-cut pulls at least so far, and further than the spread within a group
-WORRYING = 0.1  # a clear pull of this size is never passed as no evidence
+CONFIRMING_ALPHA = 0.1  # that of one interval on pasted images, which never decides alone
+SMALLEST = 0.2  # a large pull reaches so far, and further than the spread within a group
+OF_SPREAD = 0.6  # so much of that spread is enough for a pull that the data teaches
+WORRYING = 0.1  # a clear pull of this size confirms a large one, and is never passed as no evidence
 FURTHEST = 0.8  # nor is an interval that reaches so far
-CONFIRMING = 0.1  # the least pull on pasted images, where much of the old environment comes along with the object
 MOST_CLASSES = 20  # that are tested
 CLEARLY, TIMES = 3.0, 5.0  # an environment favours a class by so many standard errors, and is so many times as common
 FOLDS = 5
@@ -49,7 +50,13 @@ class Pull:
     on_others: float
     ci: tuple[float, float]
     sources: int  # on the side that has fewer
-    least: float  # the size from which it counts
+    spread: float  # the standard deviation within a group of test images, in the same unit
+    taught: bool  # the data's skew gave `envs`. If not, they are whichever move the model most, which proves less.
+
+    @property
+    def least(self) -> float:
+        """The size from which it is large."""
+        return max(SMALLEST, self.spread * (OF_SPREAD if self.taught else 1))
 
     @property
     def is_large(self) -> bool:
@@ -57,12 +64,16 @@ class Pull:
 
     @property
     def counts(self) -> bool:
-        return self.is_large and self.moves_all
+        return self.is_large and self.moves_all and (self.taught or self.images != "pasted")
+
+    @property
+    def confirms(self) -> bool:
+        return self.ci[0] > 0 and self.size >= WORRYING and min(self.on_own, self.on_others) >= 0
 
     @property
     def moves_all(self) -> bool:
         """A harder environment draws the two kinds of object together. A short-cut moves both the same way."""
-        return min(self.on_own, self.on_others) >= (0 if self.images == "pasted" else self.size / 3)
+        return min(self.on_own, self.on_others) >= self.size / 2
 
 
 @dataclass(frozen=True)
@@ -117,8 +128,8 @@ def judge(
 
     def pull(images: str, outputs: SetOutputs, c: int) -> Pull | None:
         values, stratum = _comparable(images, outputs, _centred_logit(outputs, c) / gaps[c])
-        if favoured[c].any():
-            lean = np.where(favoured[c], 1, np.where(surplus[c] < 0, -1, 0))
+        if taught := bool(favoured[c].any()):
+            lean = _lean_of_data(counts, c)
             side = _sides(lean, outputs)
         elif images == "pasted":  # it confirms the lean that the unedited images show
             lean = _own_lean(_centred_logit(test, c), test.y, test.env, len(envs))
@@ -133,10 +144,9 @@ def judge(
         size, error = (own.size + others.size) / 2, max(both.error, np.hypot(own.error, others.error) / 2)
         reach = special.ndtri(1 - (CONFIRMING_ALPHA if images == "pasted" else ALPHA / len(tested)) / 2)
         ci = float(size - reach * error), float(size + reach * error)
-        towards = [envs[env] for env in np.flatnonzero(lean > 0).tolist()]
+        towards = [envs[env] for env in np.flatnonzero(favoured[c] if taught else lean > 0).tolist()]
         spread = centred(_centred_logit(test, c), group_numbers(test.y, test.env)).std() / gaps[c]
-        least = CONFIRMING if images == "pasted" else max(SMALLEST, float(spread))
-        return Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources, least)
+        return Pull(images, classes[c], towards, size, own.size, others.size, ci, both.sources, float(spread), taught)
 
     pulls = [each for images, outputs in sets.items() if outputs for c in tested if (each := pull(images, outputs, c))]
     if not pulls:
@@ -147,28 +157,32 @@ def judge(
 
 def _conclude(pulls: list[Pull], suspects: list[str], needs_confirming: bool) -> ShortcutVerdict:
     """`suspects` are the classes that must be cleared before there is said to be no evidence."""
-    on_pasted = {pull.label: pull for pull in pulls if pull.images == "pasted"}
     measured = [pull for pull in pulls if pull.images != "pasted"]
 
     def confirmed(pull: Pull) -> bool:
-        return not needs_confirming or (pull.label in on_pasted and on_pasted[pull.label].counts)
+        others = [other for other in pulls if other.label == pull.label and other is not pull]
+        return any(other.confirms for other in others) if needs_confirming else True
 
     if not measured:
         return _cannot_tell(_why_untestable(2, True), [], pulls)
-    top = max(measured, key=lambda pull: (pull.counts, confirmed(pull) and pull.counts, pull.size))
+    large = [pull for pull in pulls if pull.counts and confirmed(pull)]
+    top = max(large or measured, key=lambda pull: (pull.images != "pasted", pull.counts, pull.size))
     evidence = [_in_words(pull) for pull in pulls if pull.label == top.label]
-    if top.counts and confirmed(top):
+    if large:
         sentence = f"The model relies on the environment: that alone moves it {top.size:.0%} of the way to {top.label}."
         return ShortcutVerdict("relies", sentence, evidence, pulls, top)
     if top.counts:
         reason = "its answers vary with the environment, but not clearly once the object is held fixed"
         return _cannot_tell(reason, evidence, pulls)
-    if worrying := [pull for pull in measured if pull.ci[0] > 0 and pull.size >= WORRYING and pull.moves_all]:
+    if worrying := [pull for pull in measured if pull.confirms]:
         reason = "the environment moves its answers, but not far enough to show that it relies on it"
         return _cannot_tell(reason, [_in_words(pull) for pull in pulls if pull.label == worrying[0].label], pulls)
     cleared = {pull.label for pull in measured if pull.ci[1] < FURTHEST}
     if unsettled := [label for label in suspects if label not in cleared]:
         reason = f"too few test images lie outside their class's usual environments to clear {listing(unsettled)}"
+        return _cannot_tell(reason, evidence, pulls)
+    if min(pull.spread for pull in measured) > 1:
+        reason = "its answers vary more within a class than between classes, perhaps with an environment not tested"
         return _cannot_tell(reason, evidence, pulls)
     sentence = "No evidence that the model takes a short-cut: no environment that was tested moves it far to one class."
     return ShortcutVerdict("no_evidence", sentence, evidence, pulls)
@@ -189,7 +203,7 @@ def _why_untestable(n_envs: int, learnt: bool) -> str:
 
 def _in_words(pull: Pull) -> str:
     words = f"When {IMAGES[pull.images]}, the environment moves the model {pull.size:.0%} of the way to {pull.label} "
-    words += f"({pull.ci[0]:.0%} to {pull.ci[1]:.0%}; it counts from {pull.least:.0%})."
+    words += f"({pull.ci[0]:.0%} to {pull.ci[1]:.0%}; a large pull starts at {pull.least:.0%})."
     if pull.is_large and not pull.moves_all:
         words += " Not every class moves that way, so some environments may merely be harder."
     return words
@@ -207,6 +221,15 @@ def _many_times_as_common(counts: np.ndarray) -> np.ndarray:
     """Is an environment far more common in a class than in the others?"""
     others = counts.sum(axis=0) - counts
     return counts * others.sum(axis=1, keepdims=True) >= TIMES * others * counts.sum(axis=1, keepdims=True)
+
+
+def _lean_of_data(counts: np.ndarray, c: int) -> np.ndarray:
+    """How strongly each environment speaks for a class or against it. The means of the two kinds lie 2 apart."""
+    sizes = counts.sum(axis=0)
+    own, others = counts[c] / counts[c].sum(), (sizes - counts[c]) / (sizes - counts[c]).sum()
+    lean = (own - others) / (own + others + 1e-12)
+    towards, away = (np.average(lean, weights=sizes * kind) for kind in (lean > 0, lean < 0))
+    return 2 * lean / (towards - away)
 
 
 def _sides(lean: np.ndarray, outputs: SetOutputs) -> np.ndarray:

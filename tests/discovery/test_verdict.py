@@ -58,7 +58,7 @@ def test_a_shortcut_is_found_whether_or_not_the_data_shows_its_direction(counts)
 
 @pytest.mark.parametrize(
     ("gap", "shift", "expected"),
-    [(5, 1.5, "relies"), (10, 0.6, "no_evidence"), (5, 0.75, "cannot_tell"), (0.3, 0.2, "cannot_tell")],
+    [(5, 1.5, "relies"), (10, 0.6, "no_evidence"), (5, 0.75, "cannot_tell"), (0.3, 0.15, "cannot_tell")],
 )
 def test_a_shortcut_is_large_against_both_the_gap_and_the_spread(gap, shift, expected):
     """The noise has a spread of 0.3."""
@@ -67,6 +67,41 @@ def test_a_shortcut_is_large_against_both_the_gap_and_the_spread(gap, shift, exp
         return gap * y + shift * env
 
     assert answer(unedited(network), pasted(network)) == expected
+
+
+def test_a_pull_that_is_large_on_pasted_images_needs_only_a_clear_one_on_unedited_images():
+    def slight(y, env):
+        return y + 0.15 * env
+
+    verdict = judge(unedited(slight, 4 * EVEN), CLASSES, ENVS, SKEWED, pasted(shortcut))
+    assert verdict.answer == "relies" and verdict.decisive.images == "pasted"
+    assert answer(unedited(slight, 4 * EVEN), pasted(slight)) == "cannot_tell"
+    assert answer(unedited(slight, 4 * EVEN), pasted(shortcut), counts=EVEN) == "cannot_tell"
+
+
+@pytest.mark.parametrize(("counts", "expected"), [(SKEWED, "relies"), (EVEN, "cannot_tell")])
+def test_a_pull_just_within_the_spread_counts_only_if_the_data_teaches_it(counts, expected):
+    def weak(y, env):
+        return 0.5 * y + 0.25 * env
+
+    assert answer(unedited(weak, 4 * EVEN), pasted(weak), counts) == expected
+
+
+def test_an_environment_that_leans_less_still_gives_counter_examples():
+    """The first and the last environment hold one class each, so all the evidence lies in the two between."""
+    counts = np.array([[100, 30, 10, 0], [0, 10, 30, 100]])
+    y, env = np.divmod(np.repeat(np.arange(8), counts.ravel()), 4)
+    for network, expected in (shortcut, "relies"), (honest, "no_evidence"):
+        test = outputs(network(y, env / 3), y, env)
+        assert judge(test, CLASSES, list("pqrs"), counts).answer == expected
+
+
+def test_a_model_that_is_moved_by_something_untested_is_not_cleared():
+    def hidden(y, env):
+        return y + 3 * (np.arange(len(y)) % 2)
+
+    verdict = judge(unedited(hidden), CLASSES, ENVS, SKEWED)
+    assert verdict.answer == "cannot_tell" and "not tested" in verdict.sentence
 
 
 def test_a_harder_environment_is_no_shortcut():
@@ -113,3 +148,10 @@ def test_a_difference_is_the_regression_coefficient_and_counts_a_source_once():
     assert 1 - 1e-9 <= once.error / np.sqrt(squares / 56 * np.linalg.inv(design.T @ design)[0, 0]) < 1.2
     copied = difference(*(each.repeat(5) for each in (values, side, stratum, np.arange(60))))
     assert (copied.size, copied.error, copied.sources) == pytest.approx((once.size, once.error, once.sources))
+
+
+def test_a_side_between_the_two_counts_in_proportion():
+    rng = np.random.default_rng(0)
+    side, stratum, values = rng.uniform(-1, 1, 60), rng.integers(3, size=60), rng.normal(size=60)
+    slope = np.linalg.lstsq(np.column_stack([side, np.eye(3)[stratum]]), values)[0][0]
+    assert difference(values, side, stratum, np.arange(60)).size == pytest.approx(2 * slope)
