@@ -212,7 +212,7 @@ def _titles(runs: list[Run]) -> list[str]:
             values = {index: without_paths(getattr(runs[index].settings, name)) for index in namesakes}
             if len(set(values.values())) > 1:
                 for index, value in values.items():
-                    titles[index] += f", {name} {value}"
+                    titles[index] += f", default {name}" if value == "None" else f", {name} {value}"
     for namesakes in grouped(range(len(runs)), titles.__getitem__).values():
         if len(namesakes) > 1:
             for number, index in enumerate(namesakes, start=1):
