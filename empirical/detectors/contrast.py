@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from empirical.detectors.detector import Pass, Passes, flag, number
-from empirical.detectors.gaussians import WeightedMoments, group_means, membership, squared_distances, unit
+from empirical.detectors.gaussians import WeightedMoments, group_means, log_nearest, membership, unit
 from empirical.detectors.one_map import OneMap, deepest
 from empirical.detectors.subject import Outputs, Subject
 from empirical.models.taps import Unsuitable
@@ -61,14 +61,14 @@ class Contrast(OneMap):
 
         batches = yield Pass("train", describe)
         self.groups, self.surroundings = groups.gaussians(CONTENT_RIDGE), surroundings.gaussians(ENV_RIDGE)
-        from_env = torch.cat([_nearest(inner, *self.surroundings)[0] for inner, _ in batches])
+        from_env = torch.cat([log_nearest(inner, *self.surroundings)[0] for inner, _ in batches])
         self.usual = group_means(from_env[:, None], torch.cat([group for _, group in batches]))[:, 0]
         return None
 
     def score(self, out: Outputs) -> Tensor:
         content, inner, _ = self._describe(out)
-        from_group, group = _nearest(content, *self.groups)
-        from_env, _ = _nearest(inner, *self.surroundings)
+        from_group, group = log_nearest(content, *self.groups)
+        from_env, _ = log_nearest(inner, *self.surroundings)
         return self.weight * (from_env - self.usual[group]).clamp(max=0) - from_group
 
     def _env(self, out: Outputs) -> Tensor:
@@ -138,10 +138,3 @@ def _damping(of_env: Tensor) -> Tensor:
     values, directions = torch.linalg.eigh(shifts.T @ shifts)
     damping: Tensor = directions * (1 + values / (TOLERANCE * values.mean()).clamp(min=1e-300)).rsqrt()
     return damping.contiguous()  # as it is after saving and loading, so that it rounds the same
-
-
-def _nearest(z: Tensor, origin: Tensor, whitening: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
-    """The log of the squared Mahalanobis distance to the nearest mean, and which mean that is."""
-    whitened = (z - origin).float() @ whitening.float()  # enough with so large a ridge, and half the memory to read
-    distance, index = squared_distances(whitened.double(), means).min(1)
-    return (distance + 1e-6).log(), index

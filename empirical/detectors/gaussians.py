@@ -67,6 +67,16 @@ def closeness(features: Tensor, origin: Tensor, whitening: Tensor, means: Tensor
     return -squared_distances((features.double() - origin) @ whitening, means).amin(1) / 2
 
 
+def log_nearest(z: Tensor, origin: Tensor, whitening: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
+    """The log of the squared Mahalanobis distance to the nearest mean, and which mean that is.
+
+    It whitens in float32, which is half the memory to read, and enough for Gaussians with a large ridge.
+    """
+    whitened = (z - origin).float() @ whitening.float()
+    distance, index = squared_distances(whitened.double(), means).min(1)
+    return (distance + 1e-6).log(), index
+
+
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """Between the rows of `a` and of `b`; never negative."""
     return torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add(a.square().sum(1, keepdim=True)).clamp(min=0)

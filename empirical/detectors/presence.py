@@ -6,7 +6,7 @@ from scipy.cluster.hierarchy import fcluster, ward
 from torch import Tensor
 
 from empirical.detectors.detector import Pass, Passes, flag, number
-from empirical.detectors.gaussians import WeightedMoments, group_means, membership, squared_distances, unit
+from empirical.detectors.gaussians import WeightedMoments, group_means, log_nearest, membership, squared_distances, unit
 from empirical.detectors.object_cells import object_and_surroundings, object_direction
 from empirical.detectors.one_map import OneMap, as_grid, deepest
 from empirical.detectors.subject import Outputs, Subject
@@ -101,7 +101,7 @@ def _clusters(vectors: Tensor, count: int) -> Tensor:
 
 
 def _gaussians(vectors: Tensor, group: Tensor, ridge: float) -> Gaussians:
-    """Every group weighs the same in the covariance. With so large a ridge, float32 is enough to whiten by."""
+    """Every group weighs the same in the covariance. They are kept in the precision that `log_nearest` uses."""
     sizes, moments = group.bincount(), WeightedMoments()
     for part, its_groups in zip(vectors.split(ROWS_AT_ONCE), group.split(ROWS_AT_ONCE), strict=True):
         moments.add_members(unit(part), membership(its_groups, len(sizes)) / sizes)
@@ -111,5 +111,4 @@ def _gaussians(vectors: Tensor, group: Tensor, ridge: float) -> Gaussians:
 
 def _log_distance(vectors: Tensor, origin: Tensor, whitening: Tensor, means: Tensor) -> Tensor:
     """The log of the squared Mahalanobis distance from each vector, at length 1, to the nearest mean."""
-    whitened = (F.normalize(vectors.float()) - origin) @ whitening
-    return (squared_distances(whitened.double(), means).amin(1) + 1e-6).log()
+    return log_nearest(F.normalize(vectors.float()), origin, whitening, means)[0]
