@@ -67,12 +67,11 @@ def print_figures(run: Run) -> None:
 
 
 def print_sweep(runs: Sequence[Run]) -> None:
-    from empirical.analysis.studies import compare  # a single run is printed without pandas
-    from empirical.report.tables import sweep_tables
+    from empirical.report.tables import sweep_tables  # a single run is printed without pandas
 
-    for study in (studies := compare(runs)):
+    for study, _ in (studies := sweep_tables(runs)):
         print_words(on_study(study), f"That is for {study.title}." if len(studies) > 1 else "")
-    for table in sweep_tables(runs):
+    for table in (table for _, tables in studies for table in tables):
         print_table(table.title, table.columns, table.rows, table.labels)
     print_caveats(runs)
 

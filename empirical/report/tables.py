@@ -1,6 +1,6 @@
 """The tables that span studies: a sweep's printout, the page's overview, and results.csv."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -14,16 +14,18 @@ NAMES = ["study", "objective", "detector", "ood_set", "ood_type"]
 FIGURES = ["r", "seed", "fpr95", "auroc", "fpr95_ood_positive", "aupr_in", "aupr_out", "control_auroc", "n_id", "n_ood"]
 
 
-def sweep_tables(runs: Sequence[Run]) -> Iterator[ReportTable]:
-    for study in compare(runs):
-        rows = [
-            [str(plain(row.r)), row.objective, plain(row.seeds), *spreads(row, ACCURACIES)]
-            for row in study.accuracies.itertuples()
-        ]
-        columns = ["r", "objective", "seeds", "accuracy", "worst group", "follow rate"]
-        yield ReportTable("accuracy", f"{study.title}: percent, mean ± standard deviation over seeds", columns, rows)
-        if len(study.means):
-            yield _detection(study)
+def sweep_tables(runs: Sequence[Run]) -> list[tuple[Study, list[ReportTable]]]:
+    """Each study, with its tables."""
+    return [(study, [_accuracy(study), *([_detection(study)] if len(study.means) else [])]) for study in compare(runs)]
+
+
+def _accuracy(study: Study) -> ReportTable:
+    rows = [
+        [str(plain(row.r)), row.objective, plain(row.seeds), *spreads(row, ACCURACIES)]
+        for row in study.accuracies.itertuples()
+    ]
+    columns = ["r", "objective", "seeds", "accuracy", "worst group", "follow rate"]
+    return ReportTable("accuracy", f"{study.title}: percent, mean ± standard deviation over seeds", columns, rows)
 
 
 def _detection(study: Study) -> ReportTable:
