@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
 import torch
 import torchvision
 from safetensors.torch import save_file
@@ -18,6 +17,7 @@ import empirical
 from benchmarks.made_up import write_manifest
 from benchmarks.timing import Row, timed
 from empirical.detectors import build
+from empirical.models.from_onnx import onnx_session
 from empirical.store.folder import read_arrays, write_arrays
 
 SIDE, BATCH = 224, 16
@@ -36,8 +36,10 @@ def _against_its_network(detector: str, device: str, probe: bool = True) -> Iter
             _enlarge_bank(run.fitted_file(run.detectors["knn"].key))
         guard = empirical.export(run, detector, Path(out) / "guard").to(device)
         example = (torch.randn(2, 3, SIDE, SIDE),)
-        torch.onnx.export(model, example, Path(out) / "bare.onnx", dynamic_shapes=[{0: "n"}], verbose=False)
-        guarded, bare = (_session(Path(out) / file) for file in ("guard/guard.onnx", "bare.onnx"))
+        torch.onnx.export(
+            model, example, Path(out) / "bare.onnx", dynamic_shapes=[{0: "n"}], external_data=False, verbose=False
+        )
+        guarded, bare = (onnx_session((Path(out) / file).read_bytes()) for file in ("guard/guard.onnx", "bare.onnx"))
     folded = fuse(model).to(device, memory_format=torch.channels_last).requires_grad_(False)
     guard_with = f"A guard with {detector}" + ("" if probe else " on a fine-tuned network")
     for n, images in (1, "one image"), (BATCH, f"{BATCH} images"):
@@ -57,13 +59,6 @@ def _enlarge_bank(file: Path) -> None:
     fitted: Any = build("knn").load_state(read_arrays(file))
     fitted.bank = torch.cat([fitted.bank, -fitted.bank[torch.arange(BANK - TRAINING_IMAGES) % TRAINING_IMAGES]])
     write_arrays(file, fitted.state())
-
-
-def _session(file: Path) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or one would slow the other's turn
-    return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
 
 def _in_turns(*works: Callable[[], object], turns: int) -> list[float]:

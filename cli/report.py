@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from theory.metrics import TPR
+
 from .detect import Keep, Overall
 from .output import Json, TrustCode, print_json, print_words
 
@@ -41,7 +43,7 @@ def report(
     pictures: Annotated[
         bool, typer.Option("--pictures", help="Show images of private or restricted data too.")
     ] = False,
-    keep: Keep = 0.95,
+    keep: Keep = TPR,
     overall: Overall = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
